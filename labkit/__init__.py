@@ -21,7 +21,7 @@ _HOMES = {
     "price_of reconcile",
     "analysis.arguments": "check_arguments client_behaviours",
     "analysis.cache": "cache_breaks move_vendor savings simulate_cache thread_calls",
-    "analysis.formats": "input_counts migration_check tool_positions",
+    "analysis.migration": "input_counts migration_check tool_positions",
     "analysis.quirks": "find_quirks finish_reasons quirk_catalogue quirk_frame quirk_matrix "
     "quirk_summary rate_limit_headers",
     "analysis.retries": "Workload compare_policies rerun_or_prefill retried_requests "

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from labkit.billing.prices import RATES, Rule
+from labkit.delimited import NoHeader, Row, Table
 from labkit.records import LabkitError
-from labkit.tables import NoHeader, Row, Table
 
 MAX_BYTES = 64 << 20
 _LISTS = ("snapshots", "provider", "model", "region", "tier", "hours")

@@ -5,7 +5,7 @@ import msgspec
 
 from labkit.billing import bill, bill_total, load_snapshot, price_of
 from labkit.billing.bills import COUNTS, PARTS
-from labkit.billing.doubts import doubts
+from labkit.billing.input_warnings import doubts
 from labkit.billing.totals import budget_failures, summarise
 from labkit.cli._options import (
     columns_option,

@@ -35,6 +35,9 @@ class Call(Struct, kw_only=True, dict=True):
     exchange: int = 0
     origin: Origin = "recorded"
     format: str = ""  # the reader that produced it: recording, har, vcrpy, claude-code...
+    # Other kinds, such as "embedding", have usage alone. "unlogged" holds the tokens that a
+    # source's own total shows and none of its calls do.
+    kind: str = "generation"
     protocol: Protocol | None = None
     provider: str | None = None  # None when neither a host nor the user names one
     model: str | None = None  # the model asked for; reply.model is the one that answered
@@ -62,6 +65,13 @@ class Call(Struct, kw_only=True, dict=True):
     session: str | None = None
     project: str | None = None
     agent: str | None = None  # a subagent within the session
+    agent_type: str | None = None  # what kind of subagent, such as Explore
+    user: str | None = None
+    repo: str | None = None  # the repository's main folder or name, the same for all its worktrees
+    branch: str | None = None
+    # A JSON list of the plan's limits as read after this call, each with some of `at`,
+    # `window_minutes`, `used_percent` and `message`.
+    limits: str | None = None
     requests: int | None = 1  # how many calls the row sums; None for "several, count unknown"
     subscription: bool | None = None  # True when a log shows a flat-rate plan
     tool_runs: tuple[ToolRun, ...] = ()
@@ -81,6 +91,11 @@ class Call(Struct, kw_only=True, dict=True):
             return urlsplit(self.url).hostname if self.url else None
         except ValueError:
             return None
+
+    @property
+    def backend(self) -> str | None:
+        """The host, with its port where the URL names one."""
+        return self.host and urlsplit(self.url or "").netloc.rpartition("@")[2].lower()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         facts = {

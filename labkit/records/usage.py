@@ -43,6 +43,8 @@ class Usage(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     region: str | None = None  # Anthropic's `inference_geo`
     usd_reported: float | None = None
     usd_upstream: float | None = None  # with your own key at a router: the provider's charge
+    unread: str | None = None  # keys, joined by ", ", whose nonzero counts no reader knows
+    caveats: str | None = None  # keys of CAVEATS, joined by ", "
     passes: tuple["Pass", ...] = ()  # when present, the counts above are their sum
     raw: dict[str, Any] = field(default_factory=dict)  # the usage object as the server sent it
 

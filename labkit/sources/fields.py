@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from labkit.delimited import parse_time
 from labkit.records import Finish, Usage
-from labkit.tables import parse_time
 from labkit.wire.finish import FINISHES
 from labkit.wire.jsontext import dig
 from labkit.wire.usage import count, total

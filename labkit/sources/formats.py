@@ -9,21 +9,10 @@ from typing import Any
 import msgspec
 
 from labkit.records import Call
-from labkit.sources import body, cassettes, har, otlp, recording
+from labkit.sources import agents, body, cassettes, har, otlp, recording
+from labkit.sources.agents import claude_code, claude_code_fast
 from labkit.sources.file import MISSHAPEN, File, Refusal
-from labkit.sources.logs import (
-    batches,
-    claude_code,
-    claude_code_fast,
-    claude_tap,
-    codex,
-    exports,
-    gemini_cli,
-    langfuse,
-    litellm,
-    opencode,
-    pi,
-)
+from labkit.sources.logs import batches, claude_tap, exports, langfuse, litellm
 from labkit.sources.logs.cells import Cells
 from labkit.wire import interpret
 from labkit.wire.jsontext import loads
@@ -32,11 +21,7 @@ from labkit.wire.jsontext import loads
 READERS: dict[str, ModuleType] = {
     "har": har,
     "cassette": cassettes,
-    "claude-code": claude_code,
-    "codex": codex,
-    "pi": pi,
-    "opencode": opencode,
-    "gemini-cli": gemini_cli,
+    **agents.READERS,
     "otlp": otlp,
     "batch": batches,
     "claude-tap": claude_tap,

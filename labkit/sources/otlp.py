@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from labkit.records import Call, Error, Finish, Origin, Pass, Reply, Usage
 from labkit.records.call import ToolRun
-from labkit.sources import otel
+from labkit.sources import genai_names
 from labkit.sources.fields import amount, disjoint, elapsed, finish_of, tokens
 from labkit.sources.file import File, Json, Refusal
 from labkit.wire.errors import RETRYABLE, classify
@@ -18,16 +18,16 @@ from labkit.wire.jsontext import dig, string
 
 MAX_DEPTH = 200  # ancestors that are followed, which also ends a cycle
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_PROVIDERS = {word: name for name, words in otel.PROVIDERS.items() for word in words.split()}
-_ROLES = {word: role for role, words in otel.OPERATIONS.items() for word in words.split()}
+_PROVIDERS = {word: name for name, words in genai_names.PROVIDERS.items() for word in words.split()}
+_ROLES = {word: role for role, words in genai_names.OPERATIONS.items() for word in words.split()}
 
 
 class _Span(Struct, eq=False):
     trace: str
     id: str
     parent: str | None
-    facts: Json  # the attributes that otel.NAMES lists, under our names
-    role: str | None  # a key of otel.OPERATIONS
+    facts: Json  # the attributes that genai_names.NAMES lists, under our names
+    role: str | None  # a key of genai_names.OPERATIONS
     call: Call | None = None
     tool: ToolRun | None = None
 
@@ -65,7 +65,7 @@ def _either(record: Json, *keys: str) -> Any:
 def _spans(file: File, document: Json) -> Iterator[_Span]:
     for batch in _either(document, "resourceSpans", "resource_spans", "batches") or ():
         shared = _facts(batch.get("resource") or {})
-        if (version := tokens(shared, "version") or 0) > otel.VERSION:
+        if (version := tokens(shared, "version") or 0) > genai_names.VERSION:
             raise Refusal(f"span format {version} is newer than this labkit reads; upgrade labkit")
         scopes = _either(batch, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ()
         pairs = ((raw, shared) for scope in scopes for raw in scope.get("spans") or ())
@@ -74,8 +74,8 @@ def _spans(file: File, document: Json) -> Iterator[_Span]:
 
 def _facts(holder: Json) -> Json:
     given = {item["key"]: item.get("value") for item in holder.get("attributes") or ()}
-    known = sorted(given.keys() & otel.MEANINGS.keys(), key=otel.MEANINGS.__getitem__)
-    return {otel.MEANINGS[key][1]: _value(given[key]) for key in reversed(known)}
+    known = sorted(given.keys() & genai_names.MEANINGS.keys(), key=genai_names.MEANINGS.__getitem__)
+    return {genai_names.MEANINGS[key][1]: _value(given[key]) for key in reversed(known)}
 
 
 def _value(wrapped: Json | None) -> Any:
@@ -117,7 +117,7 @@ def _timed(facts: Json, **fields: Any) -> Call:
 
 def _call(span: _Span) -> Call | None:
     facts = span.facts
-    usage = Usage(**{name: tokens(facts, name) for name in otel.COUNTS})  # type: ignore[arg-type]
+    usage = Usage(**{name: tokens(facts, name) for name in genai_names.COUNTS})  # type: ignore[arg-type]
     usage.input_uncached, usage.tier = tokens(facts, "input"), string(facts.get("tier"))
     counted = usage.input is not None or usage.output is not None
     if not counted and span.role != "inference":
@@ -160,9 +160,9 @@ def _error(word: Any) -> Error | None:
 def _exported_call(span: _Span) -> Call:
     """An attempt span of our own export, which holds the call's row of the turns table."""
     own = {key[7:]: value for key, value in span.facts.items() if key.startswith("labkit.")}
-    usage = Usage(**{name: tokens(own, name) for name in otel.EXACT_COUNTS})  # type: ignore[arg-type]
-    usage.tier, usage.speed, usage.region = (string(own.get(k)) for k in otel.EXACT_WORDS)
-    usage.usd_reported, usage.usd_upstream = (amount(own.get(k)) for k in otel.EXACT_MONEY)
+    usage = Usage(**{name: tokens(own, name) for name in genai_names.EXACT_COUNTS})  # type: ignore[arg-type]
+    usage.tier, usage.speed, usage.region = (string(own.get(k)) for k in genai_names.EXACT_WORDS)
+    usage.usd_reported, usage.usd_upstream = (amount(own.get(k)) for k in genai_names.EXACT_MONEY)
     usage.passes = msgspec.json.decode(own.get("passes", "[]"), type=tuple[Pass, ...])
     reply = Reply(
         model=string(own.get("model")),

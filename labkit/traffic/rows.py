@@ -19,7 +19,9 @@ Columns = dict[str, list[Any]]
 USAGE = [name for name in Usage.__struct_fields__ if name not in ("passes", "raw")]
 _FROM_CALL = "source exchange origin format protocol provider call_id session project agent label"
 _CALL = [*_FROM_CALL.split(), "attempt_group", "status", "requests", "subscription"]
+_CALL += ["kind", "agent_type", "user", "repo", "branch", "limits"]
 _DERIVED = "host model requested_model time finish raw_finish error streamed attempt tool_calls"
+_DERIVED += " response_id backend"
 _SIZES = "output_chars input_estimate output_estimate has_request has_body"
 NAMES = [*_CALL, *_DERIVED.split(), *USAGE, "passes", *_SIZES.split(), *Timings._fields]
 
@@ -43,6 +45,8 @@ def row_of(call: Call) -> Row:
         reply.streamed if call.body or reply.streamed else None,
         count(call.request_headers, "x-stainless-retry-count") if call.request_headers else None,
         len(reply.tool_calls),
+        reply.id,
+        call.url and call.backend,
         *_of_usage(usage),
         _passes_text(usage) if usage.passes else None,
         *(_sizes(call, usage) if call.body or call.request else (None, None, None, False, False)),

@@ -15,7 +15,7 @@ from labkit.traffic.timings import Timings
 
 _LEADING = ["source", "exchange", "time", "provider", "model", "finish", *COUNTS]
 _MONEY = ["usd_reported", "usd_upstream"]
-_WORDS = ["tier", "speed", "region"]
+_WORDS = ["tier", "speed", "region", "unread", "caveats"]
 _COUNTS = [name for name in USAGE if name not in _MONEY + _WORDS]
 _INTEGERS = (
     "exchange status requests attempt tool_calls output_chars input_estimate output_estimate"
@@ -30,7 +30,7 @@ SCHEMA = pa.schema(
     (name, _TYPES.get(name, pa.large_string())) for name in dict.fromkeys(_LEADING + NAMES)
 )
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-_NEVER_MISSING = {"exchange": 0, "has_request": False, "has_body": False}
+_NEVER_MISSING = {"exchange": 0, "has_request": False, "has_body": False, "kind": "generation"}
 _PLACE = ["time", "source", "exchange"]
 _LARGEST = [*_COUNTS, *_MONEY, "tool_calls"]
 _OF_FULLEST = [*_WORDS, "passes", "finish", "raw_finish", "error"]

@@ -17,8 +17,8 @@ from labkit.transport.faults import (
     read_faults,
     refusal,
 )
+from labkit.transport.replay_choice import Playback, Shelf, Wanted, wanted_by
 from labkit.transport.serving import Exchange, Server
-from labkit.transport.shelf import Playback, Shelf, Wanted, wanted_by
 
 _KEEPALIVE = {"sse": b": keep-alive\n\n", "aws": b""}  # JSON takes white space between its values
 _KEEPALIVE_EVERY = 0.1  # seconds

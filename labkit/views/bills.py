@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from labkit.billing import assume_cache_writes, bill, bill_total
-from labkit.billing.doubts import doubts
+from labkit.billing.input_warnings import doubts
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
 from labkit.views import privacy
 from labkit.views.charts import COLOURS, chart, label, show

@@ -9,7 +9,7 @@ import pandas as pd
 
 from labkit.analysis.quirks import counts, history, prompts, repeats, replies
 from labkit.analysis.quirks.catalogue import SEVERITIES, Severity, catalogue
-from labkit.analysis.quirks.seen import Detector, Evidence, Seen
+from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.records import Call
 from labkit.traffic import load
 from labkit.wire.credentials import masked

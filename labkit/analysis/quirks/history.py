@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from labkit.analysis.quirks.detector import Evidence, Seen
 from labkit.analysis.quirks.prompts import prompt_text, system_and_history
-from labkit.analysis.quirks.seen import Evidence, Seen
 from labkit.tokens import estimate_tokens
 
 REMEMBERED = 256  # conversations, and prompts, at a time

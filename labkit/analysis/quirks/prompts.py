@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from labkit.analysis.quirks.seen import Detector, Evidence, Seen
+from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.wire.jsontext import dig, objects
 
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")

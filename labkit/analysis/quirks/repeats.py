@@ -1,6 +1,6 @@
 """Loops within one reply, in time linear in its length."""
 
-from labkit.analysis.quirks.seen import Detector, Evidence, Seen
+from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 
 COPIES = 4
 SHORTEST_RUN = 200  # characters

@@ -3,7 +3,7 @@
 import re
 
 from labkit.analysis.quirks.catalogue import Sign
-from labkit.analysis.quirks.seen import Detector, Evidence, Seen
+from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.records import Usage
 from labkit.traffic.timings import timings
 from labkit.wire.finish import neutral_finish

@@ -13,7 +13,7 @@ import pandas as pd
 
 from labkit.analysis.timing.tree import SECOND, Span, runs
 from labkit.records import Call
-from labkit.sources import otel
+from labkit.sources import genai_names
 from labkit.wire.usage import total
 
 Json = dict[str, Any]
@@ -25,7 +25,9 @@ def write_otlp(traffic: Iterable[Call] | pd.DataFrame, path: str | os.PathLike[s
     """Write a trace for each run, and return the number of spans. `labkit.load` reads it back."""
     trees = [run for _, run in runs(traffic)]  # first, so that bad input leaves `path` as it was
     spans = (span for number, run in enumerate(trees) for span in _trace(run, number))
-    resource = {"attributes": _attributes({"service.name": "labkit", "version": otel.VERSION})}
+    resource = {
+        "attributes": _attributes({"service.name": "labkit", "version": genai_names.VERSION})
+    }
     written, path = 0, Path(path).expanduser()
     with path.open("wb") as file:
         while (batch := list(islice(spans, SPANS_A_LINE))) or not file.tell():
@@ -39,7 +41,7 @@ def write_otlp(traffic: Iterable[Call] | pd.DataFrame, path: str | os.PathLike[s
 
 def _trace(run: Span, number: int) -> Iterator[Json]:
     """Ids come from the content, so the same traffic gives the same file wherever it is kept."""
-    content = [[getattr(turn.row, name) for name in otel.EXACT] for turn in run.children]
+    content = [[getattr(turn.row, name) for name in genai_names.EXACT] for turn in run.children]
     trace = hashlib.sha256(msgspec.json.encode([number, run.start, content])).hexdigest()[:32]
     ids = (f"{trace[:8]}{n:08x}" for n in count(1))
 
@@ -76,7 +78,7 @@ def _described(span: Span) -> tuple[str, Json]:
         facts = _inference(span) | context
         return f"{facts['operation']} {row.requested_model or row.model or ''}".strip(), facts
     if span.kind == "attempt":
-        exact = {f"labkit.{name}": getattr(row, name) for name in otel.EXACT}
+        exact = {f"labkit.{name}": getattr(row, name) for name in genai_names.EXACT}
         return span.kind, exact | {"error": row.error, "project": row.project}
     if tool := span.tool:
         facts = {"operation": "execute_tool", "tool": tool.name, "tool_id": tool.id} | context
@@ -88,13 +90,13 @@ def _inference(span: Span) -> Json:
     row, attempts = span.row, [child for child in span.children if child.kind == "attempt"]
     counts = {
         name: total(*(getattr(attempt.row, name) for attempt in attempts))
-        for name in ("input_uncached", *otel.COUNTS)
+        for name in ("input_uncached", *genai_names.COUNTS)
     }
     waited = (attempts[-1].start - span.start) / SECOND
     unfinished = row.finish in ("error", "incomplete")
     return {
         "operation": "generate_content" if row.protocol == "gemini" else "chat",
-        "provider": otel.PROVIDERS.get(row.provider, row.provider or "unknown").split()[0],
+        "provider": genai_names.PROVIDERS.get(row.provider, row.provider or "unknown").split()[0],
         "requested_model": row.requested_model,
         "model": row.model,
         "streamed": row.streamed,
@@ -109,7 +111,7 @@ def _inference(span: Span) -> Json:
 
 def _attributes(facts: Json) -> list[Json]:
     return [
-        {"key": otel.NAMES.get(name, [name])[0], "value": _wrapped(value)}
+        {"key": genai_names.NAMES.get(name, [name])[0], "value": _wrapped(value)}
         for name, value in facts.items()
         if value is not None
     ]

@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from labkit.delimited import Table, column_name
 from labkit.sources.fields import amount, moment, tokens
 from labkit.sources.file import Json
-from labkit.tables import Table, column_name
 from labkit.wire.jsontext import loads, string
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
+from labkit.delimited import NoHeader, Table, column_name
 from labkit.records import Call, LabkitError, Usage
 from labkit.sources.fields import disjoint
 from labkit.sources.file import NOT_TRAFFIC, File, Refusal
+from labkit.sources.logged import logged
 from labkit.sources.logs import langfuse, litellm
 from labkit.sources.logs.cells import Cells, has
-from labkit.sources.logs.common import logged
-from labkit.tables import NoHeader, Table, column_name
 from labkit.wire.usage import total
 
 Columns = Mapping[str, str]

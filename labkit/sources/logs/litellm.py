@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from labkit.records import Call, Usage
 from labkit.sources.fields import disjoint, elapsed
 from labkit.sources.file import File, Json
+from labkit.sources.logged import logged
 from labkit.sources.logs.cells import Cells, has
-from labkit.sources.logs.common import logged
 from labkit.wire.jsontext import dig, objects, string
 from labkit.wire.usage import read_usage
 

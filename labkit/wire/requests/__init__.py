@@ -12,7 +12,7 @@ from labkit.records.card import card
 from labkit.records.conversation import Conversation, Foreign, Json
 from labkit.wire.dialects import Change, apply_dialect
 from labkit.wire.jsontext import dumps
-from labkit.wire.requests import anthropic, chat, gemini, responses, shapes, turns
+from labkit.wire.requests import anthropic, chat, gemini, ordering, responses, shapes
 from labkit.wire.requests.common import Format
 from labkit.wire.requests.losses import Loss, Losses
 from labkit.wire.requests.normalise import normalise
@@ -119,16 +119,16 @@ def _rewrite(conversation: Conversation, protocol: str, losses: Losses) -> Json:
     # A call or its result may be on the server, or in an item that has no neutral form.
     hidden = any(isinstance(node, Foreign) for node in copy.walk())
     if not (hidden or any(loss.kind == "server_state" for loss in found)):
-        turns.pair(copy, found)
+        ordering.pair(copy, found)
     losses += [loss for loss in found if loss.kind in FAULTS]
     return body
 
 
 def _write(conversation: Conversation, target: Format, dialect: Dialect, losses: Losses) -> Json:
     normalise(conversation, losses)
-    turns.pair(conversation, losses)
+    ordering.pair(conversation, losses)
     keeps_reasoning = dialect.reasoning_field not in (None, "chunks")
-    turns.fit(conversation, target, keeps_reasoning, losses)
+    ordering.fit(conversation, target, keeps_reasoning, losses)
     target.arrange(conversation, losses, dialect)
     if conversation.model is None and target is not gemini.FORMAT:
         conversation.model = NO_MODEL

@@ -10,7 +10,7 @@ from labkit.records import COUNTS, Call, ToolCall, Usage
 from labkit.records.call import ToolRun
 from labkit.sources.fields import finish_of, moment, tokens
 from labkit.sources.file import File, Json
-from labkit.sources.logs.common import bracket, logged, parts_of
+from labkit.sources.logged import bracket, logged, parts_of
 from labkit.wire.jsontext import dig, loads, objects, string
 from labkit.wire.usage import read_usage
 

@@ -6,7 +6,7 @@ from labkit.records import Call, Usage
 from labkit.records.call import ToolRun
 from labkit.sources.fields import moment, tokens
 from labkit.sources.file import File, Json
-from labkit.sources.logs.common import bracket, logged, parts_of
+from labkit.sources.logged import bracket, logged, parts_of
 from labkit.wire.jsontext import dig, string
 
 _PLANS = ("openai-codex", "github-copilot", "google-gemini-cli", "google-antigravity")

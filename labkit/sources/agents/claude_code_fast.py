@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from labkit.sources.agents.claude_code import SYNTHETIC, provider_of
 from labkit.sources.fields import finish_of
 from labkit.sources.file import MIB, File
-from labkit.sources.logs.claude_code import SYNTHETIC, provider_of
-from labkit.sources.logs.common import LONGEST_CALL
+from labkit.sources.logged import LONGEST_CALL
 
 _Count = Annotated[int, Meta(ge=0, lt=10**15)]
 _OTHER_LOGS = {None, "session_meta", "event_msg", "session", "message", "gemini"}

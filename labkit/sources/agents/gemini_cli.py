@@ -7,7 +7,7 @@ from labkit.records import Call, Reasoning, Usage
 from labkit.records.call import ToolRun
 from labkit.sources.fields import moment, tokens
 from labkit.sources.file import File, Json
-from labkit.sources.logs.common import bracket, logged, parts_of, tool_call
+from labkit.sources.logged import bracket, logged, parts_of, tool_call
 from labkit.wire.jsontext import dig, objects, string
 from labkit.wire.usage import total
 

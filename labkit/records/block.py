@@ -1,0 +1,20 @@
+"""One part of a prompt, whether a request or an agent's log showed it."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+BlockKind = Literal[
+    "system", "tools", "user", "assistant", "reasoning", "tool_result", "injected", "summary"
+]
+
+
+class Block(Struct, frozen=True, gc=False):
+    kind: BlockKind
+    text: str  # what the model reads; compact JSON for a tool's definition or arguments
+    name: str | None = None  # the tool that it defines, calls or answers
+    call_id: str | None = None  # shared by a tool call and its result
+    media: int = 0  # images, audio clips and documents, which `text` leaves out
+    path: str = ""  # where it stands in a request, such as messages[3].content[0]
+    marker: str | None = None  # the lifetime that its cache marker asks for; "" for the default
+    value: Any = None  # the JSON that it was read from, without cache markers
