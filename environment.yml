@@ -5,7 +5,9 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - brotli-python>=1.2
   - click>=8.2
+  - filelock>=3.16
   - httpx>=0.28
   - ipykernel>=6.29
   - ipython>=8.20
@@ -15,6 +17,7 @@ dependencies:
   - jsonschema>=4.20
   - jupyter_client>=8.6
   - jupyterlab>=4.2
+  - lazy-loader>=0.4
   - matplotlib-base>=3.9
   - msgspec>=0.19
   - nbconvert>=7.16
@@ -27,10 +30,13 @@ dependencies:
   - python-dateutil>=2.8
   - pyyaml>=6
   - referencing>=0.30
+  - regex>=2024.11
+  - scipy>=1.14
   - simpy>=4.1
   - tornado>=6.4
   - tqdm>=4.66
   - traitlets>=5.14
+  - zstandard>=0.23
   - h2
   - pip
   - pip:

@@ -18,7 +18,7 @@ from labkit import views
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 CONDA_NAMES = {"httpx[http2]": "httpx", "jupyter-client": "jupyter_client"}
-CONDA_NAMES["matplotlib"] = "matplotlib-base"
+CONDA_NAMES |= {"matplotlib": "matplotlib-base", "brotli": "brotli-python"}
 
 
 def run(*command, **options):

@@ -1,7 +1,9 @@
 """The `labkit` command. Each command is the `command` of the module with its name."""
 
+import ast
 import pkgutil
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,6 +23,10 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _summary(name)) for name in self.list_commands(ctx)])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -28,6 +34,14 @@ class _Commands(click.Group):
             raise  # click ends quietly when the output is piped into `head`
         except (LabkitError, OSError) as error:
             raise click.ClickException(str(error)) from error
+
+
+def _summary(name: str) -> str:
+    """The first sentence of a command's help, read without running its imports."""
+    module = ast.parse(Path(__file__).with_name(f"{name}.py").read_bytes())
+    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+    text = ast.get_docstring(functions["command"])
+    return click.Command(name, help=text).get_short_help_str(limit=200)
 
 
 @click.group(cls=_Commands)

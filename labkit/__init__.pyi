@@ -1,0 +1,97 @@
+# The public names. labkit/__init__.py reads this file, and imports each on its first use.
+
+from .analysis.arguments import (
+    check_arguments as check_arguments,
+    client_behaviours as client_behaviours,
+)
+from .analysis.cache import (
+    cache_breaks as cache_breaks,
+    move_vendor as move_vendor,
+    savings as savings,
+    simulate_cache as simulate_cache,
+    thread_calls as thread_calls,
+)
+from .analysis.migration import (
+    input_counts as input_counts,
+    migration_check as migration_check,
+    tool_positions as tool_positions,
+)
+from .analysis.quirks import (
+    find_quirks as find_quirks,
+    finish_reasons as finish_reasons,
+    quirk_catalogue as quirk_catalogue,
+    quirk_frame as quirk_frame,
+    quirk_matrix as quirk_matrix,
+    quirk_summary as quirk_summary,
+    rate_limit_headers as rate_limit_headers,
+)
+from .analysis.retries import (
+    Workload as Workload,
+    compare_policies as compare_policies,
+    rerun_or_prefill as rerun_or_prefill,
+    retried_requests as retried_requests,
+    retry_policies as retry_policies,
+    simulate_retries as simulate_retries,
+)
+from .analysis.runs import compare_runs as compare_runs, price_grid as price_grid
+from .analysis.spend import (
+    between as between,
+    periods as periods,
+    spend_by as spend_by,
+    spend_change as spend_change,
+)
+from .analysis.streams import (
+    argument_strategies as argument_strategies,
+    strategy_survival as strategy_survival,
+    stream_twins as stream_twins,
+    tool_head_starts as tool_head_starts,
+)
+from .analysis.timing import (
+    chunk_gaps as chunk_gaps,
+    latency as latency,
+    prefill as prefill,
+    slow_spans as slow_spans,
+    slow_turns as slow_turns,
+    spans as spans,
+    write_otlp as write_otlp,
+)
+from .billing import (
+    assume_cache_writes as assume_cache_writes,
+    bill as bill,
+    bill_total as bill_total,
+    compare_bills as compare_bills,
+    diff_snapshots as diff_snapshots,
+    load_snapshot as load_snapshot,
+    price_of as price_of,
+    reconcile as reconcile,
+)
+from .providers import load_providers as load_providers
+from .records import (
+    Call as Call,
+    Error as Error,
+    Frame as Frame,
+    LabkitError as LabkitError,
+    Reply as Reply,
+    ToolCall as ToolCall,
+    Usage as Usage,
+)
+from .records.conversation import Conversation as Conversation
+from .resources import bundled as bundled
+from .retry import (
+    DEFAULT_RETRY as DEFAULT_RETRY,
+    RECOMMENDED_RETRY as RECOMMENDED_RETRY,
+    RetryPolicy as RetryPolicy,
+)
+from .tokens import estimate_prompt as estimate_prompt, estimate_tokens as estimate_tokens
+from .traffic import Traffic as Traffic, load as load, turns_of as turns_of
+from .traffic.ingestion import ingest as ingest
+from .transport.attempt import Timeouts as Timeouts
+from .transport.checks import Limits as Limits
+from .transport.client import Client as Client
+from .transport.proxy import Proxy as Proxy
+from .transport.recorder import Recorder as Recorder
+from .transport.replay import Replay as Replay
+from .wire import Stream as Stream, assemble as assemble, frames as frames
+from .wire.dialects import lint_request as lint_request
+from .wire.replies import convert_call as convert_call, write_reply as write_reply
+from .wire.requests import convert as convert
