@@ -29,6 +29,7 @@ class Combined:
     rows: pa.Table
     problems: list[Located]
     ids: pd.Series  # of every row, before the merge
+    formats: dict[str, str]
 
     @cached_property
     def turns(self) -> pd.DataFrame:
@@ -46,15 +47,20 @@ def combine(
     scans: Iterable[tuple[Job, Scan]], frames: Iterable[tuple[Job, pd.DataFrame]] = ()
 ) -> Combined:
     problems: list[Located] = []
+    formats: dict[str, str] = {}
 
     def columns(job: Job, scan: Scan) -> Columns:
         problems.extend((job.source, *problem) for problem in scan.problems)
+        if scan.columns.get("format"):
+            formats[job.path] = scan.columns["format"][0]
         return scan.columns
 
     def tables() -> Iterator[pa.Table]:
         for is_table, group in groupby(scans, lambda pair: pair[1].is_table):
             if is_table:
-                yield from (part for job, _ in group for part in stored(job, None, problems))
+                for job, _ in group:
+                    formats[job.path] = "turns"
+                    yield from stored(job, None, problems)
             else:
                 yield from table.joined(columns(*pair) for pair in group)
         for job, frame in frames:
@@ -62,7 +68,7 @@ def combine(
 
     rows = table.stack(tables())
     problems += _clashes(rows)
-    return Combined(table.merge(rows), problems, rows["call_id"].to_pandas())
+    return Combined(table.merge(rows), problems, rows["call_id"].to_pandas(), formats)
 
 
 def _clashes(rows: pa.Table) -> Iterator[Located]:
@@ -96,6 +102,10 @@ def stored(job: Job, frame: pd.DataFrame | None, problems: list[Located]) -> lis
     if job.provider:
         named = found["provider"].fill_null(provider_name(job.provider))
         found = table.with_column(found, "provider", named)
+    if job.user:
+        found = table.with_column(
+            found, "user", pa.repeat(job.user, len(found)).cast("large_string")
+        )
     return [found]
 
 
@@ -105,7 +115,7 @@ def _mapped(job: Job, frame: pd.DataFrame, problems: list[Located]) -> list[pa.T
     text = frame.assign(**nested).to_csv(index=any(frame.index.names), float_format="%.12f")
     file = File(Path(job.path))
     name, calls = exports.read_text(file, lambda: io.StringIO(text, newline=""), job.columns)
-    rows = [row_of(replace(c, format=name)) for c in labelled(calls, job.source, job.provider)]
+    rows = [row_of(replace(c, format=name)) for c in labelled(calls, job)]
     problems += [(job.source, *problem) for problem in file.problems]
     return list(table.batches(rows))
 

@@ -14,7 +14,7 @@ from labkit.records import LabkitError
 from labkit.traffic.loading import jobs_for, stamp
 from labkit.traffic.rows import NAMES
 from labkit.traffic.scan import PARTS, Job, Scan, scan
-from labkit.traffic.workers import scanning
+from labkit.traffic.workers import mapping
 
 TABLE = "turns.parquet"
 _PART = msgspec.msgpack.Decoder(Scan)
@@ -55,7 +55,7 @@ def ingest(
     sizes, work = [stamps[n][0] for n in due], [jobs[n] for n in due]
     scratch = folder / f"writing-{os.getpid()}"
     with (
-        _on_cluster(work, scheduler) if scheduler else scanning(work, sizes) as scans,
+        _on_cluster(work, scheduler) if scheduler else mapping(scan, work, sizes) as scans,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, disable=not progress) as bar,
     ):
         for n, found in zip(due, scans, strict=True):

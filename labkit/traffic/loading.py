@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from labkit.records import Call
 from labkit.records.card import card
 from labkit.sources.file import File
 from labkit.sources.logs.exports import checked
-from labkit.traffic.rows import call_of, row_of, usage_of
-from labkit.traffic.scan import Job, find_files, is_parquet, read_calls
-from labkit.traffic.workers import scanning
+from labkit.traffic.period import Day, Period
+from labkit.traffic.rows import call_of, row_of, time_of, usage_of
+from labkit.traffic.scan import Job, find_files, is_parquet, read_calls, scan
+from labkit.traffic.workers import mapping
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from labkit.traffic.combine import Combined
 
+R = TypeVar("R")
 Stamp = tuple[int, int]  # a file's size and the time of its last change
 
 
@@ -29,12 +33,14 @@ def load(
     *sources: str | os.PathLike[str] | pd.DataFrame | Iterable[str | os.PathLike[str]],
     provider: str | None = None,
     columns: Mapping[str, str] | None = None,
+    user: str | None = None,
     warn: bool = True,
 ) -> Traffic:
     """The calls in files, folders, globs and DataFrames. Nothing is read until it is needed.
 
     `provider` names the provider where the host does not. `columns` maps labkit's fields to the
-    columns of a table that has no preset. `warn=False` leaves skipped input to `.problems` alone.
+    columns of a table that has no preset. `user` names the person whose calls these are; a source
+    written as "alice=logs/a" has its own. `warn=False` leaves skipped input to `.problems` alone.
     """
     paths, frames = [], []
     for source in sources:
@@ -44,16 +50,23 @@ def load(
             paths.append(os.fspath(source))
         else:
             paths += map(os.fspath, source)
-    mapping = checked(columns) if columns else None
-    tables = [(Job(f"<table {n}>", True, provider, mapping), t) for n, t in enumerate(frames, 1)]
-    return Traffic(jobs_for(paths, provider, columns), tables, warn=warn)
+    fields = checked(columns) if columns else None
+    tables = [
+        (Job(f"<table {n}>", True, provider, fields, user), t) for n, t in enumerate(frames, 1)
+    ]
+    return Traffic(jobs_for(paths, provider, columns, user), tables, warn=warn)
 
 
 def jobs_for(
-    paths: list[str], provider: str | None, columns: Mapping[str, str] | None
+    paths: list[str],
+    provider: str | None,
+    columns: Mapping[str, str] | None,
+    user: str | None = None,
 ) -> list[Job]:
-    mapping = checked(columns) if columns else None
-    return [Job(path, named, provider, mapping) for path, named in find_files(paths).items()]
+    fields = checked(columns) if columns else None
+    return [
+        Job(path, named, provider, fields, own or user) for path, named, own in find_files(paths)
+    ]
 
 
 def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
@@ -73,12 +86,13 @@ class Traffic:
     def __init__(self, jobs: list[Job], tables: list[tuple[Job, Any]], *, warn: bool) -> None:
         self._jobs, self._tables, self._warn = jobs, tables, warn
         self._cache: tuple[list[Stamp], Combined] | None = None
+        self.period = Period()
 
     def __repr__(self) -> str:
         return f"<Traffic in {len(self._jobs)} files and {len(self._tables)} tables>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        turns, problems = self._combined().turns, self._combined().problems
+        turns, problems = self._within(self._combined().turns), self._combined().problems
         tallies = (turns[name].value_counts().head(8) for name in ("format", "model"))
         formats, models = (", ".join(f"{n:,} {k}" for k, n in t.items()) for t in tallies)
         times = turns["time"].dropna()
@@ -93,6 +107,42 @@ class Traffic:
         return [Path(job.path) for job in self._jobs]
 
     @property
+    def formats(self) -> dict[Path, str]:
+        """The format of each file that holds calls. That of a stored table is "turns"."""
+        return {Path(path): name for path, name in self._combined().formats.items()}
+
+    def map_files(
+        self, function: Callable[[File, str], R], *, formats: Collection[str] | None = None
+    ) -> Iterator[tuple[str, R]]:
+        """Each source with `function(file, its format)`, worked out on all cores, in file order.
+
+        Workers import the function by its name, and its results are pickled.
+        """
+        known = self._combined().formats
+        jobs = [job for job in self._jobs if job.path in known]
+        jobs = [job for job in jobs if formats is None or known[job.path] in formats]
+        tasks, sizes = [(job.path, known[job.path]) for job in jobs], [stamp(j)[0] for j in jobs]
+        with mapping(partial(_opened, function), tasks, sizes) as results:
+            yield from zip((job.source for job in jobs), results, strict=True)
+
+    def between(self, *, since: Day = None, until: Day = None, tz: str | None = None) -> Traffic:
+        """The calls of the days from `since` to `until`, both included, in the zone `tz` or UTC."""
+        part = copy(self)
+        part.period = self.period.narrowed(since, until, tz)
+        return part
+
+    @property
+    def undated(self) -> int:
+        """How many calls `between` left out because they have no time."""
+        return self._combined().rows["time"].null_count if self.period.bounded else 0
+
+    def _within(self, turns: pd.DataFrame) -> pd.DataFrame:
+        if not self.period.bounded:
+            return turns.copy(deep=False)
+        inside = turns["time"].between(self.period.start, self.period.end, inclusive="left")
+        return turns[inside].reset_index(drop=True)
+
+    @property
     def problems(self) -> pd.DataFrame:
         """The files and records that were skipped: source, line and reason."""
         from labkit.traffic.table import problem_frame
@@ -104,20 +154,27 @@ class Traffic:
         """One row a call. docs/turns.md lists the columns."""
         combined = self._combined()
         self._mention(combined.problems)
-        return combined.turns.copy(deep=False)
+        return self._within(combined.turns)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Store the turns table and the problems, for `load` to read back."""
-        from labkit.traffic import parquet
+        from labkit.traffic import parquet, table
 
         path, combined = Path(path).expanduser(), self._combined()
         self._mention(combined.problems)
-        parquet.write(combined.rows, combined.problems, path, Path(f"{path}.partial"))
+        parquet.write(
+            table.within(combined.rows, self.period),
+            combined.problems,
+            path,
+            Path(f"{path}.partial"),
+        )
 
     def __iter__(self) -> Iterator[Call]:
         problems: list[tuple[str, int | None, str]] = []
         combined, seen = None, set()
         for call in self._unmerged(problems):
+            if call.kind != "generation":
+                continue
             if call.call_id is not None:
                 combined = combined or self._combined()  # only logs need the whole picture
                 if call.call_id in seen:
@@ -128,7 +185,8 @@ class Traffic:
                     call.reply.usage, call.reply.finish = usage_of(row), row["finish"]
                     call.reply.raw_finish = row["raw_finish"]
                     seen.add(call.call_id)
-            yield call
+            if self.period.holds(time_of(call)):
+                yield call
         self._mention(problems)
 
     def _unmerged(self, problems: list[tuple[str, int | None, str]]) -> Iterator[Call]:
@@ -147,7 +205,7 @@ class Traffic:
         """Read everything, and again only when a file has changed."""
         stamps = list(map(stamp, self._jobs))
         if self._cache is None or self._cache[0] != stamps:
-            with scanning(self._jobs, [size for size, _ in stamps]) as scans:
+            with mapping(scan, self._jobs, [size for size, _ in stamps]) as scans:
                 from labkit.traffic.combine import combine
 
                 self._cache = stamps, combine(zip(self._jobs, scans, strict=True), self._tables)
@@ -157,6 +215,11 @@ class Traffic:
         if problems and self._warn:
             self._warn = False
             warnings.warn(f"{summary(problems)}; `.problems` lists all", stacklevel=3)
+
+
+def _opened(function: Callable[[File, str], R], task: tuple[str, str]) -> R:
+    path, name = task
+    return function(File(Path(path)), name)
 
 
 def summary(problems: list[tuple[str, int | None, str]]) -> str:

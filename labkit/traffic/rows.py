@@ -38,7 +38,7 @@ def row_of(call: Call) -> Row:
         call.url and call.host,
         reply.model or call.model,
         call.model,
-        call.started or _created(reply),
+        time_of(call),
         reply.finish,
         reply.raw_finish,
         reply.error and reply.error.kind,
@@ -67,10 +67,12 @@ def compact(columns: Columns) -> Columns:
     return {name: values for name, values in short.items() if values != [None]}
 
 
-def _created(reply: Reply) -> datetime | None:
-    """The server's clock, unless it is a placeholder or not in seconds."""
-    plausible = reply.created and 1e9 < reply.created < 1e10
-    return datetime.fromtimestamp(reply.created or 0, UTC) if plausible else None
+def time_of(call: Call) -> datetime | None:
+    """Its start or else the server's clock, unless that is a placeholder or not in seconds."""
+    created = call.reply.created
+    if call.started is None and created and 1e9 < created < 1e10:
+        return datetime.fromtimestamp(created, UTC)
+    return call.started
 
 
 def _passes_text(usage: Usage) -> str:
@@ -98,6 +100,7 @@ def call_of(row: Mapping[str, Any]) -> Call:
     kind = row["error"]
     reply = Reply(
         model=row["model"],
+        id=row["response_id"],
         parts=(ToolCall("", "", None),) * (row["tool_calls"] or 0),
         finish=row["finish"] or "unknown",
         raw_finish=row["raw_finish"],
@@ -109,7 +112,7 @@ def call_of(row: Mapping[str, Any]) -> Call:
         **{name: row[name] for name in _CALL},
         model=row["requested_model"],
         reply=reply,
-        url=row["host"] and f"//{row['host']}",
+        url=row["host"] and f"//{row['backend'] or row['host']}",
         started=row["time"],
         first_byte=row["ttfb"],
         first_token=row["ttft"],

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
@@ -28,6 +29,7 @@ class Job(Struct, frozen=True):
     named: bool  # by the user, so that failing to read it is an error
     provider: str | None = None
     columns: dict[str, str] | None = None
+    user: str | None = None
 
     @property
     def source(self) -> str:
@@ -40,23 +42,27 @@ class Scan(Struct):
     is_table: bool = False  # Parquet, which is read whole and not row by row
 
 
-def find_files(sources: list[str]) -> dict[str, bool]:
-    """Each file once, and whether it was named directly. Folders and globs come sorted."""
-    found: dict[str, tuple[str, bool]] = {}
+def find_files(sources: list[str]) -> list[tuple[str, bool, str | None]]:
+    """Each file once: its path, whether it was named directly, and the NAME of a NAME=PATH."""
+    found: dict[str, tuple[str, bool, str | None]] = {}
     for source in sources:
-        path = Path(source).expanduser()
-        matches = [path] if os.path.exists(path) else _matches(path)  # noqa: PTH110 (never raises)
+        user, path = None, Path(source).expanduser()
+        if not (matches := _matches(path)) and "=" in source.strip("="):
+            user, _, rest = source.partition("=")
+            matches = _matches(path := Path(rest).expanduser())
         if not source or not matches:
             raise LabkitError(f"{source}: no such file or folder, and no file matches it")
         for match in matches:
             if match == path and not (path.is_file() or path.is_dir()):
                 raise LabkitError(f"{source}: not a regular file; save the stream to a file first")
             for file in _walk(match):
-                found.setdefault(os.path.realpath(file), (str(file), file == path))
-    return dict(found.values())
+                found.setdefault(os.path.realpath(file), (str(file), file == path, user))
+    return list(found.values())
 
 
 def _matches(pattern: Path) -> list[Path]:
+    if os.path.exists(pattern):  # noqa: PTH110 (never raises)
+        return [pattern]
     names = glob.glob(str(pattern), recursive=True, include_hidden=True)  # noqa: PTH207
     skipped = _NOT_TRAFFIC - set(pattern.parts)
     return sorted(path for path in map(Path, names) if skipped.isdisjoint(path.parts))
@@ -81,7 +87,7 @@ def read_calls(job: Job, file: File) -> Iterator[Call]:
     """The file's calls, numbered. What goes wrong is left in `file.problems`, or raised."""
     found = False
     try:
-        for call in labelled(formats.read(file, job.columns), job.source, job.provider):
+        for call in labelled(formats.read(file, job.columns), job):
             found = True
             yield call
     except (Refusal, OSError) as error:
@@ -95,13 +101,22 @@ def read_calls(job: Job, file: File) -> Iterator[Call]:
         raise LabkitError(f"{job.source}{f', line {line}' if line else ''}: {cause}")
 
 
-def labelled(calls: Iterator[Call], source: str, provider: str | None) -> Iterator[Call]:
-    """Give each call its place and provider. The repeats of a call share its place."""
-    places: dict[object, int] = {}
+def labelled(calls: Iterator[Call], job: Job) -> Iterator[Call]:
+    """Give each call its place, provider and user. The repeats of a call share its place.
+
+    Generation calls count up from 0 and the other kinds down from -1, so neither shifts the other.
+    """
+    source = job.source
+    generations: dict[object, int] = {}
+    others: dict[object, int] = {}
     for index, call in enumerate(calls):
-        call.source, call.exchange = source, places.setdefault(call.call_id or index, len(places))
-        name = (call.url and provider_for(call.url)) or provider or call.provider
-        call.provider = name and _spelling(name)
+        if call.kind == "generation":
+            call.exchange = generations.setdefault(call.call_id or index, len(generations))
+        else:
+            call.exchange = others.setdefault(call.call_id or index, -1 - len(others))
+        name = (call.url and provider_for(call.url)) or job.provider or call.provider
+        call.source, call.provider = source, name and _spelling(name)
+        call.user = job.user or call.user
         yield call
 
 
@@ -113,11 +128,22 @@ def scan(job: Job, folder: str = "") -> Scan:
     if (columns := formats.quick_columns(file)) is None:
         columns = columns_of(map(row_of, read_calls(job, file)))
     else:
-        columns |= {"source": [job.source], "exchange": list(range(len(columns["call_id"])))}
-        columns = compact(
-            columns | ({"provider": [_spelling(job.provider)]} if job.provider else {})
-        )
+        columns = compact(_labelled_columns(columns, job))
     return Scan(columns, list(dict.fromkeys(file.problems)))
+
+
+def _labelled_columns(columns: Columns, job: Job) -> Columns:
+    """What `labelled` does, for a reader that gives columns."""
+    size, kinds = len(columns["call_id"]), columns.get("kind", ["generation"])
+    up, down = count(), count(-1, -1)
+    kinds = kinds if len(kinds) == size else kinds * size
+    places = [next(up if kind == "generation" else down) for kind in kinds]
+    columns |= {"source": [job.source], "exchange": places}
+    if job.provider:
+        columns["provider"] = [_spelling(job.provider)]
+    if job.user:
+        columns["user"] = [job.user]
+    return columns
 
 
 def is_parquet(file: File) -> bool:

@@ -1,4 +1,4 @@
-"""Scan files on every core.
+"""Work through files on every core.
 
 The workers are plain subprocesses, not multiprocessing's: forking is unsafe inside a Jupyter
 kernel, spawning reruns a script that has no `__main__` guard, and either kind outlives a parent
@@ -11,17 +11,17 @@ import pickle
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate, groupby, islice
 from queue import SimpleQueue
-from typing import IO
-
-import msgspec
+from typing import IO, TypeVar
 
 from labkit.records import LabkitError
-from labkit.traffic.scan import Job, Scan, scan
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _BYTES_A_WORKER = 16 * 2**20  # for less than this, starting a process costs more than it saves
 _BYTES_A_TASK = 8 * 2**20
@@ -30,19 +30,19 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from labkit.traffic.workers im
 
 
 @contextmanager
-def scanning(jobs: list[Job], sizes: list[int]) -> Iterator[Iterator[Scan]]:
-    """The scans in the order of `jobs`, whose files have these sizes. Work starts at once."""
+def mapping(function: Callable[[T], R], jobs: list[T], sizes: list[int]) -> Iterator[Iterator[R]]:
+    """The results in the order of `jobs`, which are this many bytes each. Work starts at once."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     count = min(cores, len(jobs), sum(sizes) // _BYTES_A_WORKER)
     if count < 2:
-        yield map(scan, jobs)
+        yield map(function, jobs)
         return
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
-    def remote(task: list[Job]) -> bytes:
+    def remote(task: list[T]) -> bytes:
         worker = idle.get()
         try:
-            return _ask(worker, task)
+            return _ask(worker, pickle.dumps((function, task)))
         finally:
             idle.put(worker)
 
@@ -64,27 +64,25 @@ def scanning(jobs: list[Job], sizes: list[int]) -> Iterator[Iterator[Scan]]:
         futures = (threads.submit(remote, [job for job, _ in task]) for _, task in tasks)
         pending = deque(islice(futures, count * _AHEAD))
 
-        def results() -> Iterator[Scan]:
+        def results() -> Iterator[R]:
             while pending:
                 pending.extend(islice(futures, 1))
-                answer = msgspec.msgpack.decode(pending.popleft().result(), type=list[Scan] | str)
-                if isinstance(answer, str):
-                    raise LabkitError(answer)
+                answer = pickle.loads(pending.popleft().result())
+                if isinstance(answer, Exception):
+                    raise answer
                 yield from answer
 
         yield results()
 
 
-def _ask(worker: subprocess.Popen[bytes], task: list[Job]) -> bytes:
+def _ask(worker: subprocess.Popen[bytes], task: bytes) -> bytes:
     """The answer stays encoded, so that this thread hardly needs the interpreter."""
     assert worker.stdin and worker.stdout
     with suppress(OSError):
-        _send(worker.stdin, pickle.dumps(task))
+        _send(worker.stdin, task)
         if answer := _receive(worker.stdout):
             return answer
-    raise LabkitError(
-        f"{task[0].source}: the process that was reading it and {len(task) - 1} more died"
-    )
+    raise LabkitError("a process that was reading the files died, perhaps for lack of memory")
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:
@@ -103,7 +101,7 @@ def serve() -> None:
     with open(1, "wb", closefd=False) as out:
         while task := _receive(sys.stdin.buffer):
             try:
-                answer: list[Scan] | str = list(map(scan, pickle.loads(task)))
-            except LabkitError as error:
-                answer = str(error)
-            _send(out, msgspec.msgpack.encode(answer))
+                answer = pickle.dumps(list(map(*pickle.loads(task))))
+            except Exception as error:
+                answer = pickle.dumps(error)
+            _send(out, answer)

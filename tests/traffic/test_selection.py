@@ -1,0 +1,86 @@
+"""Traffic cut by date, labelled by person, and mapped file by file."""
+
+from datetime import UTC, datetime
+
+import pandas as pd
+import pytest
+from agent_logs import save, session
+from transport.canned import chat_stream
+
+import labkit
+from labkit.traffic import workers
+from labkit.traffic.scan import Job, labelled
+
+
+@pytest.fixture
+def month(tmp_path):
+    """Calls around midnight, and one with no time."""
+    times = ["2026-10-31T22:59:59Z", "2026-10-31T23:00:00Z", "2026-11-01T23:30:00Z", ""]
+    rows = "".join(f"{time},gpt-5,10,{n}\n" for n, time in enumerate(times, 1))
+    (path := tmp_path / "usage.csv").write_text("when,name,in,out\n" + rows)
+    return labkit.load(
+        path, columns={"time": "when", "model": "name", "input": "in", "output": "out"}
+    )
+
+
+@pytest.mark.parametrize(("tz", "outputs"), [(None, [3]), ("Europe/Berlin", [2])])
+def test_a_day_is_cut_in_its_zone_for_the_table_and_the_calls(month, tmp_path, tz, outputs):
+    day = month.between(since="2026-11-01", until="2026-11-01", tz=tz)
+    assert list(day.turns()["output"]) == [call.reply.usage.output for call in day] == outputs
+    assert (day.undated, month.undated, len(month.turns())) == (1, 0, 4)
+    day.to_parquet(tmp_path / "day.parquet")
+    pd.testing.assert_frame_equal(labkit.load(tmp_path / "day.parquet").turns(), day.turns())
+
+
+def test_a_second_cut_narrows_the_first(month):
+    part = month.between(until="2026-10-31").between(since="2026-01-01", until="2027-01-01")
+    assert list(part.turns()["output"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"since": "03/04/2026"}, "not a date"),
+        ({"tz": "Mars/Olympus"}, "not a time zone"),
+        ({"since": "2026-11-02", "until": "2026-11-01"}, "ends before it starts"),
+    ],
+)
+def test_a_bad_period_is_refused(month, options, cause):
+    with pytest.raises(labkit.LabkitError, match=cause):
+        month.between(**options)
+
+
+def test_a_source_is_labelled_with_its_person(tmp_path):
+    mine = save(tmp_path / "a.jsonl", session(1, 2)[0])
+    (theirs := tmp_path / "x=y.sse").write_bytes(chat_stream("Hi"))
+    traffic = labkit.load(f"alice={mine}", theirs, user="bob")
+    assert list(traffic.turns()["user"]) == [c.user for c in traffic] == ["alice", "alice", "bob"]
+
+
+def test_other_kinds_do_not_shift_the_generation_calls():
+    kinds = ["embedding", "generation", "unlogged", "generation"]
+    calls = (labkit.Call(kind=kind, started=datetime.now(UTC)) for kind in kinds)
+    turns = labkit.turns_of(labelled(calls, Job("a", named=True)))
+    assert list(turns["exchange"]) == [-1, 0, -2, 1]
+    assert [call.exchange for call in labkit.load(turns)] == [0, 1]
+
+
+def count_lines(file, name):
+    return name, len(list(file.lines()))
+
+
+def test_a_function_is_mapped_over_the_files_of_one_format(tmp_path):
+    records = session(1, 2)[0]
+    log = save(tmp_path / "a.jsonl", records)
+    (tmp_path / "b.sse").write_bytes(chat_stream("Hi"))
+    traffic = labkit.load(tmp_path)
+    assert traffic.formats == {log: "claude-code", tmp_path / "b.sse": "body"}
+    found = traffic.map_files(count_lines, formats={"claude-code"})
+    assert list(found) == [(str(log), ("claude-code", len(records)))]
+
+
+def test_a_worker_hands_back_results_in_order_and_then_its_error():
+    with workers.mapping(int, ["1", "2", "three"], [2**26] * 3) as results:
+        assert [next(results), next(results)] == [1, 2]
+        with pytest.raises(ValueError, match="three"):
+            next(results)
