@@ -84,7 +84,7 @@ from .retry import (
 )
 from .tokens import estimate_prompt as estimate_prompt, estimate_tokens as estimate_tokens
 from .traffic import Traffic as Traffic, load as load, turns_of as turns_of
-from .traffic.ingestion import ingest as ingest
+from .traffic.ingestion import Ingested as Ingested, ingest as ingest
 from .transport.attempt import Timeouts as Timeouts
 from .transport.checks import Limits as Limits
 from .transport.client import Client as Client
