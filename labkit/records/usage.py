@@ -54,6 +54,18 @@ class Usage(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
         parts = (self.input_uncached, self.cache_read, self.cache_write)
         return None if parts == (None, None, None) else sum(part or 0 for part in parts)
 
+    def add_unread(self, *keys: str) -> None:
+        self.unread = _joined(self.unread, keys)
+
+    def add_caveat(self, *keys: str) -> None:
+        self.caveats = _joined(self.caveats, keys)
+
+
+def _joined(held: str | None, keys: tuple[str, ...]) -> str | None:
+    if not keys:
+        return held
+    return ", ".join(dict.fromkeys([*(held.split(", ") if held else ()), *keys]))
+
 
 class Pass(Struct, omit_defaults=True):
     """One of Anthropic's `iterations`."""
