@@ -12,6 +12,7 @@ from labkit.records import Call
 from labkit.sources import agents, body, cassettes, har, otlp, recording
 from labkit.sources.agents import claude_code, claude_code_fast
 from labkit.sources.file import MISSHAPEN, File, Refusal
+from labkit.sources.http import decompress
 from labkit.sources.logs import batches, claude_tap, exports, langfuse, litellm
 from labkit.sources.logs.cells import Cells
 from labkit.wire import interpret
@@ -106,6 +107,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
 def _recorded(file: File) -> Iterator[Call]:
     def calls(line: msgspec.Raw) -> list[Call]:
         call = recording.decode(bytes(line))
+        decompress(call)
         return [call] if interpret(call) else []
 
     return file.each(calls, file.records(_RAW))

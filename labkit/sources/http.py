@@ -7,21 +7,17 @@ from typing import Any
 
 from labkit.records import Call
 from labkit.sources.fields import moment
-from labkit.sources.file import MAX_RECORD, MIB
 from labkit.wire import interpret
+from labkit.wire.compression import decompressed
 from labkit.wire.credentials import without_credentials
 from labkit.wire.jsontext import dumps, mend
-
-_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
-_CODECS = {"br": "brotli", "deflate": "gzip"}  # Arrow's gzip reads zlib's wrapping too
 
 
 def generation(call: Call) -> Iterator[Call]:
     """The call, decompressed and without credentials, unless it is something like an embedding."""
     if call.status is not None and not 100 <= call.status < 1000:
         raise ValueError(f"{call.status} is not an HTTP status")
-    call.request = _decompressed(call.request, call.request_headers)
-    call.body = _decompressed(call.body, call.headers)
+    decompress(call)
     call.url = call.url and mend(call.url)
     if call.started is None:
         with suppress(ValueError):  # cassette filters put words in place of dates
@@ -58,22 +54,11 @@ def bytes_of(value: Any, *, encoded: bool = False) -> bytes | None:
         return mend(text).encode()
 
 
-def _decompressed(body: bytes | None, headers: dict[str, str]) -> bytes | None:
-    """Most recorders store the decoded body under the old header, so the bytes decide."""
-    stated = headers.pop("content-encoding", "").strip().lower()
-    if not body or not (codec := _MAGIC.get(body[:2]) or _CODECS.get(stated)):
-        return body
-    import pyarrow as pa
-
-    pieces = []
-    try:
-        stream = pa.CompressedInputStream(pa.BufferReader(body), codec)
-        while piece := stream.read(MIB):
-            pieces.append(piece)
-            if len(pieces) * MIB > MAX_RECORD:
-                raise ValueError(f"a body expands past the limit of {MAX_RECORD // MIB} MiB")
-    except OSError as error:
-        if body[:2] in _MAGIC:
-            raise ValueError(f"a {codec} body is damaged: {error}") from None
-        return body
-    return b"".join(pieces) or body
+def decompress(call: Call) -> None:
+    """Take the content encoding off both bodies, and its name out of the headers."""
+    encoding = call.request_headers.pop("content-encoding", "")
+    call.request = call.request and decompressed(call.request, encoding)
+    packed, encoding = call.body, call.headers.pop("content-encoding", "")
+    call.body = packed and decompressed(packed, encoding)
+    if call.body != packed:
+        call.chunks = ()  # their lengths were those of the packed bytes
