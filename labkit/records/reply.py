@@ -1,4 +1,4 @@
-"""What a model answered, in one form for all six protocols."""
+"""What a model answered, in one form for every protocol."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -35,7 +35,7 @@ class Reasoning(Struct, tag=True, repr_omit_defaults=True):
 
 
 class ToolCall(Struct, tag=True, repr_omit_defaults=True):
-    """A function call for the client to run. `arguments` is None unless it is valid JSON."""
+    """A call for the client to run. `arguments` is None unless it is valid JSON."""
 
     name: str
     raw_arguments: str
@@ -43,6 +43,8 @@ class ToolCall(Struct, tag=True, repr_omit_defaults=True):
     id: str | None = None
     signature: str | None = None
     complete: bool = True  # False when the stream ended inside this call: do not run it
+    custom: bool = False  # OpenAI's custom tool: `raw_arguments` is free text, and need not parse
+    namespace: str | None = None  # the group that OpenAI's Responses declares the tool in
 
 
 class Opaque(Struct, tag=True):

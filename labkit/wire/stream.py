@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from labkit.records import Call, Delta, Frame, LabkitError, Protocol, Reply
 from labkit.wire.assemblers import ASSEMBLERS
-from labkit.wire.assemblers.base import Assembler, Draft
+from labkit.wire.assemblers.base import Assembler, PartDraft
 from labkit.wire.errors import failure
 from labkit.wire.framing import Event, Framer
 from labkit.wire.jsontext import mend, parse_arguments
@@ -54,8 +54,8 @@ class Stream:
         self._log: list[tuple[_Watched, str]] = []
         self._framer = Framer()
         self._assembler = _assembler(protocol)(lambda: _Watched(self._log))
-        self._parts: dict[int, tuple[int, Draft]] = {}  # by the id of the buffer
-        self._unfinished: dict[int, Draft] = {}  # tool calls, by number
+        self._parts: dict[int, tuple[int, PartDraft]] = {}  # by the id of the buffer
+        self._unfinished: dict[int, PartDraft] = {}  # tool calls, by number
         self._at: float | None = None
 
     def feed(self, chunk: bytes, at: float | None = None) -> list[Frame]:
@@ -94,9 +94,9 @@ class Stream:
         self._log.clear()
         for number, draft in list(self._unfinished.items()):
             closes = number in added and added[number].text.rstrip().endswith("}")
-            if draft.done or closes:
+            if draft.done or (closes and not draft.custom):
                 text = draft.text
-                if parse_arguments(text) is not None or not text:
+                if draft.custom or not text or parse_arguments(text) is not None:
                     added.setdefault(number, Delta("tool", number, "", draft.name)).completes = True
                     del self._unfinished[number]
                 elif draft.done:

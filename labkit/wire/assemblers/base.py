@@ -1,4 +1,4 @@
-"""What the six assemblers share: parts being written, and how a reply is judged at the end."""
+"""What the assemblers share: parts being written, and how a reply is judged at the end."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -31,7 +31,7 @@ MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
 _NOT_DATA = {COMMENT, STRAY, b"error"}
 
 
-class Draft(Struct, eq=False):
+class PartDraft(Struct, eq=False):
     """A part being written. Each has its own buffer, which is joined and parsed once."""
 
     kind: Kind
@@ -40,6 +40,8 @@ class Draft(Struct, eq=False):
     id: str | None = None
     signature: str | None = None
     redacted: bool = False
+    custom: bool = False
+    namespace: str | None = None
     done: bool = False
     value: Any = None  # for kind "other": the block as it was sent
 
@@ -61,9 +63,18 @@ class Draft(Struct, eq=False):
         if self.kind != "tool":
             return Opaque(self.name, self.value)
         ended = self.done and not cut
-        arguments = parse_arguments(text) if text.strip() else {} if ended else None
-        complete = ended or isinstance(arguments, dict)
-        return ToolCall(mend(self.name), text, arguments, self.id, self.signature, complete)
+        takes_nothing = ended and not self.custom and not text.strip()
+        arguments = {} if takes_nothing else parse_arguments(text)
+        return ToolCall(
+            mend(self.name),
+            text,
+            arguments,
+            self.id,
+            self.signature,
+            complete=ended or isinstance(arguments, dict),
+            custom=self.custom,
+            namespace=self.namespace,
+        )
 
 
 class Assembler:
@@ -73,8 +84,8 @@ class Assembler:
 
     def __init__(self, buffer: Callable[[], list[str]] = list) -> None:
         self.buffer = buffer  # makes each part's buffer; a trace supplies one that it can watch
-        self.drafts: list[Draft] = []
-        self.at: dict[Any, Draft] = {}  # drafts by the protocol's own key
+        self.drafts: list[PartDraft] = []
+        self.at: dict[Any, PartDraft] = {}  # drafts by the protocol's own key
         self.model: str | None = None
         self.id: str | None = None
         self.created: int | None = None
@@ -143,17 +154,17 @@ class Assembler:
         self.unknown.append(event)
         self.note("unknown-event", str(what)[:200])
 
-    def open(self, kind: Kind, key: Any = None, **fields: Any) -> Draft:
-        draft = self.at[key] = Draft(kind, self.buffer(), **fields)
+    def open(self, kind: Kind, key: Any = None, **fields: Any) -> PartDraft:
+        draft = self.at[key] = PartDraft(kind, self.buffer(), **fields)
         self.drafts.append(draft)
         if kind in ("tool", "other"):
             draft.pieces.append("")  # a trace sees the part begin
         return draft
 
-    def get(self, kind: Kind, key: Any) -> Draft:
+    def get(self, kind: Kind, key: Any) -> PartDraft:
         return self.at.get(key) or self.open(kind, key)
 
-    def extend(self, kind: Kind, text: Any) -> Draft:
+    def extend(self, kind: Kind, text: Any) -> PartDraft:
         """Add text to the last part if it is of this kind and unsigned, or else to a new one."""
         last = self.drafts[-1] if self.drafts else None
         draft = last if last and last.kind == kind and not last.signature else self.open(kind)

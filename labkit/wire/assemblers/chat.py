@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, json
 
 from labkit.records import Usage
-from labkit.wire.assemblers.base import Assembler, Draft, Json
+from labkit.wire.assemblers.base import Assembler, Json, PartDraft
 from labkit.wire.jsontext import dig, parse_arguments, string
 from labkit.wire.usage import count, read_usage
 
@@ -55,7 +55,7 @@ _decode_plain = json.Decoder(_PlainChunk).decode
 
 class Chat(Assembler):
     protocol = "chat"
-    last_call: Draft | None = None
+    last_call: PartDraft | None = None
     upstream: Any = None  # a gateway's copy of the usage that Gemini sent it
 
     def shortcut(self, data: bytes) -> bool:
@@ -172,15 +172,13 @@ class Chat(Assembler):
             self.open("other", name=str(chunk["type"]), value=chunk)
 
     def _tool_call(self, call: Json) -> None:
-        function = call.get("function") or {}
-        index, name, fragment = call.get("index"), function.get("name"), function.get("arguments")
-        if call.get("custom"):  # free text for a custom tool, not a function call
-            self.open("other", index, name="custom", value=call)
-            return
-        id, name = string(call.get("id")), string(name)
+        custom = call.get("custom")
+        function = custom or call.get("function") or {}
+        index, fragment = call.get("index"), function.get("input" if custom else "arguments")
+        id, name = string(call.get("id")), string(function.get("name"))
         draft = None if self.whole else self._continued(index, id, name, fragment)
         if draft is None:
-            draft = self.open("tool", index, done=self.whole)
+            draft = self.open("tool", index, done=self.whole, custom=bool(custom))
         elif fragment and name and fragment == draft.text and parse_arguments(fragment) is not None:
             self.note("tool-call-repeated", f"the whole call to {name} came twice")
             return
@@ -194,7 +192,7 @@ class Chat(Assembler):
 
     def _continued(
         self, index: Any, id: str | None, name: str | None, fragment: Any
-    ) -> Draft | None:
+    ) -> PartDraft | None:
         """The call that this delta belongs to, or None when it opens one."""
         if index is None:
             self.note("tool-index-missing", "a tool call delta has no index")

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from labkit.records import Finish, Usage
-from labkit.wire.assemblers.base import Assembler, Draft, Json
+from labkit.wire.assemblers.base import Assembler, Json, PartDraft
 from labkit.wire.jsontext import dig, dumps, string
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
@@ -15,7 +15,7 @@ class Gemini(Assembler):
     protocol = "gemini"
     blocked = False
     searches = 0
-    partial: Draft | None = None  # the call whose arguments Vertex is sending in pieces
+    partial: PartDraft | None = None  # the call whose arguments Vertex is sending in pieces
 
     def handle(self, event: Json, name: bytes) -> None:
         event = event.get("response", event)  # Code Assist wraps each chunk
@@ -54,7 +54,7 @@ class Gemini(Assembler):
         elif part.get("text"):
             self.extend("reasoning" if part.get("thought") else "text", part["text"])
 
-    def _call(self, call: Json) -> Draft:
+    def _call(self, call: Json) -> PartDraft:
         draft = self.partial
         if draft is None or call.get("name"):
             name, id = string(call.get("name")) or "", string(call.get("id"))

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from labkit.records import Usage
-from labkit.wire.assemblers.base import Assembler, Draft, Json, Kind
+from labkit.wire.assemblers.base import Assembler, Json, Kind, PartDraft
 from labkit.wire.jsontext import dig, dumps, mend, objects, string
 
 DELTAS: dict[str, Kind] = {
@@ -15,13 +15,15 @@ DELTAS: dict[str, Kind] = {
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning_summary_text.delta": "reasoning",
     "response.function_call_arguments.delta": "tool",
+    "response.custom_tool_call_input.delta": "tool",
 }
+CALLS = {"function_call": "arguments", "custom_tool_call": "input"}  # and the key of their text
 STARTS = {"response.created", "response.in_progress", "response.queued"}
 ENDS = {"response.completed", "response.incomplete", "response.failed", "response.done"}
 # Progress of parts and of other tools: the finished item repeats all that they carry.
 IGNORED = re.compile(
     r"keepalive|ping|response\.(content_part|output_text|refusal|reasoning(_\w+)?|audio|compaction|"
-    r"(web_search|file_search|code_interpreter|image_generation|mcp|custom_tool|shell|apply_patch)"
+    r"(web_search|file_search|code_interpreter|image_generation|mcp|shell|apply_patch)"
     r"_(call|list_tools)\w*)\..+"
 )
 
@@ -41,6 +43,8 @@ class Responses(Assembler):
             self._item(self.current, item, done=kind.endswith("done"))
         elif kind == "response.function_call_arguments.done":
             self._settle("tool", self._key(event), event.get("arguments")).done = True
+        elif kind == "response.custom_tool_call_input.done":
+            self._settle("tool", self._key(event), event.get("input")).done = True
         elif kind in STARTS or kind in ENDS:
             self._response(event["response"], kind.partition(".")[2] if kind in ENDS else None)
         elif not kind and ("output" in event or event.get("object") == "response"):
@@ -55,10 +59,10 @@ class Responses(Assembler):
         index = event.get("output_index")
         return event.get("item_id") or self.current if index is None else index
 
-    def _draft(self, kind: Kind, key: Any) -> Draft:
+    def _draft(self, kind: Kind, key: Any) -> PartDraft:
         return self.get(kind, (key, kind))
 
-    def _settle(self, kind: Kind, key: Any, final: Any) -> Draft:
+    def _settle(self, kind: Kind, key: Any, final: Any) -> PartDraft:
         draft = self._draft(kind, key)
         final = final if isinstance(final, str | None) else dumps(final)
         if final and not draft.text:
@@ -71,8 +75,10 @@ class Responses(Assembler):
 
     def _item(self, key: Any, item: Json, *, done: bool) -> None:
         kind, content = item.get("type"), item.get("content") or ()
-        if kind == "function_call":
-            draft = self._settle("tool", key, item.get("arguments") if done else None)
+        if kind in CALLS:
+            draft = self._settle("tool", key, item.get(CALLS[kind]) if done else None)
+            draft.custom = kind == "custom_tool_call"
+            draft.namespace = string(item.get("namespace")) or draft.namespace
             draft.name = string(item.get("name")) or draft.name
             draft.id = string(item.get("call_id")) or draft.id
             draft.done = done and item.get("status") != "incomplete"
@@ -137,5 +143,5 @@ class Responses(Assembler):
         return usage
 
 
-def _visible(drafts: list[Draft]) -> str:
+def _visible(drafts: list[PartDraft]) -> str:
     return "".join(draft.text for draft in drafts if draft.kind == "text")
