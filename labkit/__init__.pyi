@@ -35,6 +35,7 @@ from .analysis.retries import (
 )
 from .analysis.runs import compare_runs as compare_runs, price_grid as price_grid
 from .analysis.spend import (
+    SpendChange as SpendChange,
     between as between,
     periods as periods,
     spend_by as spend_by,
@@ -56,8 +57,12 @@ from .analysis.timing import (
     write_otlp as write_otlp,
 )
 from .billing import (
+    BillTotal as BillTotal,
+    ModelPrice as ModelPrice,
+    Snapshot as Snapshot,
     assume_cache_writes as assume_cache_writes,
     bill as bill,
+    bill_certainty as bill_certainty,
     bill_total as bill_total,
     compare_bills as compare_bills,
     diff_snapshots as diff_snapshots,
@@ -65,7 +70,7 @@ from .billing import (
     price_of as price_of,
     reconcile as reconcile,
 )
-from .providers import load_providers as load_providers
+from .providers import Provider as Provider, load_providers as load_providers
 from .records import (
     Call as Call,
     Error as Error,

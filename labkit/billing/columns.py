@@ -38,6 +38,14 @@ def equals(turns: pd.DataFrame, name: str, value: str) -> Array:
     return (turns[name] == value).to_numpy(bool, na_value=False)
 
 
+def has_word(turns: pd.DataFrame, name: str, word: str) -> Array:
+    """The rows whose list in this column, joined by ", ", holds `word`."""
+    if not is_used(turns, name):
+        return np.zeros(len(turns), bool)
+    codes, texts = numbered(turns[name])
+    return np.array([word in text.split(", ") for text in texts], bool)[codes]
+
+
 def clocks(turns: pd.DataFrame, otherwise: int) -> Array:
     """Each call's time in seconds since the epoch. A time with no zone is UTC."""
     if not is_used(turns, "time"):
@@ -56,20 +64,21 @@ def groups(turns: pd.DataFrame, names: Sequence[str]) -> list[tuple[dict[str, st
     for name in (name for name in names if is_used(turns, name)):
         # The model asked for is often the one that answered, and comparing is quicker than hashing.
         twins = (factors[other] for other in factors if _same(turns[name], turns[other]))
-        factors[name] = next(twins, None) or _numbered(turns[name])
+        factors[name] = next(twins, None) or numbered(turns[name])
     codes, samples = distinct([codes for codes, _ in factors.values()], len(turns))
     # numpy sorts 16-bit integers in linear time.
     order = np.argsort(codes.astype(np.min_scalar_type(len(samples))), kind="stable")
     words = [dict.fromkeys(names, "") for _ in samples]
     for name, (column, texts) in factors.items():
         for group, code in zip(words, column[samples], strict=True):
-            group[name] = texts[code]
+            group[name] = texts[code].lower()
     return list(zip(words, np.split(order, np.cumsum(np.bincount(codes))), strict=False))
 
 
-def _numbered(column: pd.Series) -> tuple[Array, list[str]]:
+def numbered(column: pd.Series) -> tuple[Array, list[str]]:
+    """The distinct texts of a column, with "" for a missing one, and each row's place in them."""
     coded = pa.table({"text": column.astype("str")})[0].dictionary_encode("encode").combine_chunks()
-    texts = [(value or "").strip().lower() for value in coded.dictionary.to_pylist()]
+    texts = [(value or "").strip() for value in coded.dictionary.to_pylist()]
     return coded.indices.to_numpy(), texts
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from labkit.billing.bills import PARTS
+from labkit.billing import stated
+from labkit.billing.bills import Calls, billed_of
+from labkit.billing.charges import PARTS
 from labkit.billing.columns import numbers
 from labkit.billing.listings import Listing, Situation, listing_for, seconds
 from labkit.billing.prices import DAY, RATES, window
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
 from labkit.records import LabkitError
 
-TOLERANCE = 0.01
 _MONDAY = 4 * DAY
 
 
@@ -70,7 +71,7 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     names = {"model_before": before["priced_as"].array, "model_after": after["priced_as"].array}
     tables = []
     for part in (*PARTS, "usd_tools"):
-        count = PARTS[part][0] if part in PARTS else ""
+        count = PARTS.get(part, "")
         figures = {
             f"{what}_{side}": numbers(billed, column)
             for side, billed in (("before", before), ("after", after))
@@ -89,24 +90,26 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     )[shown]
 
 
-def reconcile(billed: pd.DataFrame) -> pd.DataFrame:
-    """The calls that state their own cost: `usd_charged`, whether `usd` agrees, and if not why."""
-    stated = billed[~np.isnan(numbers(billed, "usd_reported"))]
-    usd = numbers(stated, "usd")
-    # With the user's own key a router reports only its fee, and the provider's charge apart.
-    charged = numbers(stated, "usd_reported") + np.fmax(numbers(stated, "usd_upstream"), 0)
-    agrees = abs(usd - charged) <= TOLERANCE * charged + 1e-9
-    causes = {
+def reconcile(billed: Calls) -> pd.DataFrame:
+    """The calls that state their own cost: `usd_charged`, whether `usd` agrees, and if not why.
+
+    A call that has no price here keeps a missing `usd`, and does not agree.
+    """
+    table = billed_of(billed)
+    rows = table[~np.isnan(stated.charges(table))]
+    usd, charged = numbers(rows, "usd"), stated.charges(rows)
+    agrees = stated.agrees(usd, charged, stated.rounding(rows))
+    causes = {  # the first that holds is given
         "": agrees,
         "labkit could not price it": np.isnan(usd),
         "nothing was charged": charged == 0,
-        "the bill lacks a rate or a count": stated["price_basis"] == "partial",
+        "the bill lacks a rate or a count": rows["price_basis"] == "partial",
         "a router's rates vary with the host that it chose, and over time": (
-            stated["priced_as"].str.startswith("openrouter/", na=False)
+            rows["priced_as"].str.startswith("openrouter/", na=False)
         ),
-        "the fees differ": (usd > charged) & (usd - charged <= stated["usd_tools"]),
-        "the provider is a guess, and may resell at other rates": stated["provider_guessed"],
-        "the model matched loosely": stated["price_loose"],
+        "the fees differ": (usd > charged) & (usd - charged <= rows["usd_tools"]),
+        "the provider is a guess, and may resell at other rates": rows["provider_guessed"],
+        "the model matched loosely": rows["price_loose"],
     }
     why = np.select(list(causes.values()), list(causes), "other rates or fees were applied")
-    return stated.assign(usd_charged=charged, agrees=agrees, why=why)
+    return rows.assign(usd_charged=charged, agrees=agrees, why=why)

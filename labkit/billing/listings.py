@@ -41,6 +41,7 @@ class Listing:
     prices: tuple[Price, ...]
     corrections: tuple[Rule, ...]
     overlay: tuple[Rule, ...]
+    stands_in: bool = False  # for a model of its family that the snapshot lacks
 
     @property
     def name(self) -> str:

@@ -1,34 +1,54 @@
-"""What a bill adds up to, and how much of it is known."""
+"""What a bill adds up to. Every total, of all rows or of a group, is a sum of `tallies`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from labkit.billing.bills import COUNTS
-from labkit.billing.columns import equals, numbers
+from labkit.billing.basis import PRICED, UNPRICED
+from labkit.billing.bills import Calls, billed_of
+from labkit.billing.columns import numbers
+from labkit.billing.quantities import TOKENS
+from labkit.records.usage import INPUTS
+
+# Each count of calls in a total, and the values of `price_basis` that it covers.
+_CALLS = {
+    "priced": PRICED,
+    "partial": ("partial",),
+    "upper_bound": ("upper_bound",),
+    "doubtful": ("doubtful",),
+    "estimated": ("estimated",),
+    "unpriced": UNPRICED,
+    "failed": ("failed",),
+}
 
 
 @dataclass(frozen=True)
-class Total:
+class BillTotal:
     """A bill's sum, with what it leaves out. A figure that no call supports is NaN."""
 
-    usd: float  # from measured counts
-    usd_estimated: float  # for the paid calls that reported no usage; not part of `usd`
-    calls: int
+    usd: float  # from reported counts at listed rates
+    usd_estimated: float  # what rests on a guess; not part of `usd`
+    calls: int  # a row that sums several requests counts as that many
     priced: int  # calls in `usd`
-    partial: int  # those of them that lack a rate or a count
+    partial: int  # those of them that may have cost more
     estimated: int
     unpriced: int  # no price, or no usage and nothing to estimate it from
     failed: int  # turned away, so not charged
     estimated_share: float  # of the dollars
     unpriced_share: float  # of the calls that did not fail
     cache_hit: float  # cache reads as a share of all input tokens
+    upper_bound: int  # priced calls that may have cost less
+    doubtful: int  # priced calls that may have cost more or less
+    usd_certain: float  # the part of `usd` from `measured` rows
+    usd_charged: float  # what the sources say was charged, for the calls that state it
+    usd_where_charged: float  # our `usd` for those same calls
 
     def __str__(self) -> str:
         some = f"${self.usd:,.4f} for {self.priced:,} of {self.calls:,} calls"
         some += f" ({self.partial:,} only in part)"
-        cost = some if self.priced else f"None of {self.calls:,} calls could be priced"
+        cost = f"None of {self.calls:,} calls could be priced" if np.isnan(self.usd) else some
         hit = "unknown" if np.isnan(self.cache_hit) else f"{self.cache_hit:.1%}"
         return (
             f"{cost}. "
@@ -39,90 +59,53 @@ class Total:
         )
 
 
-def bill_total(billed: pd.DataFrame) -> Total:
-    """Add up the table that `bill` returns, or any selection of its rows."""
-    basis = billed["price_basis"].value_counts()
+def calls_in(turns: pd.DataFrame) -> pd.Series:
+    """How many calls each row stands for; one where its source does not say."""
+    return pd.Series(numbers(turns, "requests"), turns.index).fillna(1).astype(int)
 
-    def calls(*names: str) -> int:
-        return sum(int(basis.get(name, 0)) for name in names)
 
-    usd, estimate = (float(billed[name].sum()) for name in ("usd", "usd_estimated"))
-    read = numbers(billed, "cache_read")
-    fresh = sum(np.nansum(numbers(billed, name)) for name in ("input_uncached", "cache_write"))
-    reads = np.nan if np.isnan(read).all() else np.nansum(read)
-    priced, unpriced = calls("measured", "partial"), calls("no_price", "no_usage")
-    return Total(
-        usd=usd if priced else np.nan,
+def tallies(billed: pd.DataFrame) -> pd.DataFrame:
+    """What each row adds to a total. Sum it with `min_count=1`, so that unknown stays unknown."""
+    calls, basis = calls_in(billed).to_numpy(), billed["price_basis"]
+    usd, charged = numbers(billed, "usd"), numbers(billed, "usd_charged")
+    unsure = (billed["price_loose"] | billed["provider_guessed"]).to_numpy(bool)
+    figures = {
+        "calls": calls,
+        **{name: calls * basis.isin(bases).to_numpy() for name, bases in _CALLS.items()},
+        "unsure": calls * unsure,
+        **{name: numbers(billed, name) for name in TOKENS},
+        "usd": usd,
+        "usd_estimated": numbers(billed, "usd_estimated"),
+        "usd_certain": np.where(basis == "measured", usd, np.nan),
+        "usd_charged": charged,
+        "usd_where_charged": np.where(np.isnan(charged), np.nan, usd),
+    }
+    return pd.DataFrame(figures, billed.index)
+
+
+def bill_total(billed: Calls) -> BillTotal:
+    """Add up a bill or any selection of its rows. Traffic is billed at the default prices first."""
+    sums = tallies(billed_of(billed)).sum(min_count=1)
+    known = sums.fillna(0)
+    calls = {name: int(known[name]) for name in ("calls", *_CALLS)}
+    estimate, unpriced = float(known["usd_estimated"]), calls["unpriced"]
+    return BillTotal(
+        **calls,
+        usd=float(sums["usd"]),
         usd_estimated=estimate,
-        calls=len(billed),
-        priced=priced,
-        partial=calls("partial"),
-        estimated=calls("estimated"),
-        unpriced=unpriced,
-        failed=calls("failed"),
-        estimated_share=_share(estimate, usd + estimate) if estimate else 0.0,
-        unpriced_share=_share(unpriced, len(billed) - calls("failed")) if unpriced else 0.0,
-        cache_hit=_share(reads, reads + fresh),
+        usd_certain=float(known["usd_certain"]),
+        usd_charged=float(sums["usd_charged"]),
+        usd_where_charged=float(sums["usd_where_charged"]),
+        estimated_share=_share(estimate, known["usd"] + estimate) if estimate else 0.0,
+        unpriced_share=_share(unpriced, calls["calls"] - calls["failed"]) if unpriced else 0.0,
+        cache_hit=_share(sums["cache_read"], known[INPUTS].sum()),
     )
 
 
-def summarise(billed: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """A row for each group, dearest first, with the calls that its `usd` leaves out or doubts."""
-    basis = billed["price_basis"]
-    tallies = {
-        "calls": 1,
-        "unpriced": basis.isin(["no_price", "no_usage"]),
-        "partial": basis == "partial",
-        "unsure": billed["price_loose"] | billed["provider_guessed"],
-    }
-    shown = ["calls", *COUNTS, "usd", "usd_estimated", "unpriced", "partial", "unsure"]
-    sums = billed.assign(**tallies).groupby(by, dropna=False)[shown].sum(min_count=1)
-    return sums.sort_values("usd", ascending=False, kind="stable").reset_index()
-
-
-def budget_failures(
-    billed: pd.DataFrame, max_usd: float | None, min_cache_hit: float | None, *, unread: int
-) -> list[str]:
-    """Why a run does not keep its limits. A figure that is unknown, even in part, keeps none."""
-    total, failures = bill_total(billed), []
-    if unread and (max_usd, min_cache_hit) != (None, None):
-        failures.append(f"the limits cannot be checked: {unread:,} files or records were skipped")
-    if max_usd is not None:
-        if not (usd := np.nansum([total.usd, total.usd_estimated])) <= max_usd + 1e-12:
-            failures.append(f"the cost, ${usd:,.6f}, is above ${max_usd:,.6f}")
-        elif (unknown := total.unpriced + total.partial + total.estimated) or not total.priced:
-            failures.append(
-                f"the cost is unknown: {unknown:,} of {total.calls:,} calls are not fully priced"
-            )
-    if min_cache_hit is not None:
-        uncounted = (billed["input_uncached"].isna() & (billed["price_basis"] != "failed")).sum()
-        if uncounted or np.isnan(total.cache_hit):
-            cause = (
-                f"{uncounted:,} calls have no input count" if uncounted else "no call reports it"
-            )
-            failures.append(f"the cache hit rate is unknown: {cause}")
-        elif not total.cache_hit >= min_cache_hit:
-            failures.append(
-                f"the cache hit rate, {total.cache_hit:.2%}, is below {min_cache_hit:.2%}"
-            )
-    return failures
-
-
-def assume_cache_writes(turns: pd.DataFrame) -> pd.DataFrame:
-    """Count new prompt tokens as cache writes in the calls that report no writes.
-
-    llama.cpp stores every prompt but reports only its hits. A vendor that charges for storing
-    would bill the new tokens as writes, so this is the fair way to price such a run as its model.
-    A call that reports no reads either shows no sign of a cache, and stays as it is.
-    """
-    new, written = numbers(turns, "input_uncached"), numbers(turns, "cache_write")
-    silent = np.isnan(written) & ~np.isnan(new + numbers(turns, "cache_read"))
-    silent |= equals(turns, "provider", "llama.cpp") & (np.fmax(written, 0) == 0) & ~np.isnan(new)
-    moved = {
-        "input_uncached": np.where(silent, 0, new),
-        "cache_write": np.where(silent, new, written),
-    }
-    return turns.assign(**{name: pd.array(values, "Int64") for name, values in moved.items()})
+def summarise(billed: pd.DataFrame, keys: Sequence[pd.Series]) -> pd.DataFrame:
+    """The tallies of each group, in the order of the keys. A missing key is a group too."""
+    sums = tallies(billed).groupby(list(keys), dropna=False).sum(min_count=1)
+    return sums.astype(dict.fromkeys(TOKENS, "Int64"))
 
 
 def _share(part: float, whole: float) -> float:

@@ -3,10 +3,12 @@ from dataclasses import asdict
 import click
 import msgspec
 
-from labkit.billing import bill, bill_total, load_snapshot, price_of
-from labkit.billing.bills import COUNTS, PARTS
+from labkit.billing import bill, bill_certainty, bill_total, load_snapshot, price_of
+from labkit.billing.certainty import cache_hit_failure, cost_failure, hiding_calls
+from labkit.billing.charges import PARTS
 from labkit.billing.input_warnings import doubts
-from labkit.billing.totals import budget_failures, summarise
+from labkit.billing.quantities import TOKENS
+from labkit.billing.totals import summarise
 from labkit.cli._options import (
     columns_option,
     echo_problems,
@@ -16,12 +18,11 @@ from labkit.cli._options import (
 )
 from labkit.cli._output import echo_table, format_option
 from labkit.records import LabkitError
-from labkit.sources.file import NOT_TRAFFIC
 from labkit.traffic import load
 
 _GROUPS = {"model": ["model", "priced_as"]}
 _GROUPS |= {name: [name] for name in ("provider", "day", "source", "session", "project")}
-_PER_CALL = ["source", "exchange", "time", "model", "priced_as", *COUNTS, "usd", *PARTS]
+_PER_CALL = ["source", "exchange", "time", "model", "priced_as", *TOKENS, "usd", *PARTS]
 _PER_CALL += ["usd_tools", "usd_estimated", "usd_reported", "price_basis", "price_gap"]
 _PER_CALL += ["price_loose", "provider_guessed"]
 
@@ -63,7 +64,11 @@ def command(
     billed = bill(traffic.turns(), snapshot=prices, as_model=as_model, on=on)
     total, problems = bill_total(billed), traffic.problems
     days = {"day": billed["time"].dt.strftime("%Y-%m-%d")} if by == "day" else {}
-    rows = billed[_PER_CALL] if by == "call" else summarise(billed.assign(**days), _GROUPS[by])
+    rows = billed[_PER_CALL]
+    if by != "call":
+        rows = summarise(billed, [billed.assign(**days)[name] for name in _GROUPS[by]])
+        rows = rows[["calls", *TOKENS, "usd", "usd_estimated", "unpriced", "partial", "unsure"]]
+        rows = rows.sort_values("usd", ascending=False, kind="stable").reset_index()
     if style == "json":
         head = {"snapshot": prices.name, "hashes": prices.hashes, "total": asdict(total)}
         body = msgspec.Raw(rows.to_json(orient="records", date_format="iso", double_precision=12))
@@ -71,9 +76,16 @@ def command(
     else:
         echo_table(rows.assign(snapshot=prices.name) if style == "csv" else rows, style)
         click.echo(f"{total} Snapshot {prices.name}.", err=style == "csv")
+    click.echo(bill_certainty(billed, problems=problems), err=style != "table")
     for doubt in doubts(billed, prices):
         click.echo(one_line(doubt), err=True)
     echo_problems(list(problems.astype(object).itertuples(index=False)))
-    lost = problems["line"].notna() | (problems["reason"] != NOT_TRAFFIC)
-    if failures := budget_failures(billed, max_usd, min_cache_hit, unread=int(lost.sum())):
+    failures = []
+    if (max_usd, min_cache_hit) != (None, None) and (hiding := hiding_calls(problems)):
+        failures.append(f"the limits cannot be checked: {hiding:,} files or records were skipped")
+    if max_usd is not None and (failure := cost_failure(billed, max_usd)):
+        failures.append(failure)
+    if min_cache_hit is not None and (failure := cache_hit_failure(billed, min_cache_hit)):
+        failures.append(failure)
+    if failures:
         raise click.ClickException("; ".join(failures))

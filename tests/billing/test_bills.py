@@ -5,8 +5,7 @@ from decimal import Decimal
 import genai_prices
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from transport.canned import ASK, call, chat_stream
 
 import labkit

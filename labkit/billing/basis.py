@@ -1,0 +1,105 @@
+"""How far each row's figure can be trusted (`price_basis`), and why no further (`price_gap`)."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from labkit.billing import columns
+from labkit.billing.columns import Array
+from labkit.billing.quantities import Quantities
+from labkit.billing.quotes import RowQuotes
+from labkit.records.caveats import CAVEATS, Caveat
+
+PRICED = ("measured", "partial", "upper_bound", "doubtful")  # the rows that have `usd`
+UNPRICED = ("no_price", "no_usage")
+_INPUT_ONLY = ("embedding", "rerank")  # kinds of call that produce no output tokens
+
+
+class Gap(NamedTuple):
+    text: str
+    effect: str  # the call may have cost "more", "less" or "either"
+    rows: Array
+
+
+def count_gaps(turns: pd.DataFrame, used: Quantities) -> Iterator[Gap]:
+    """What the counts of a call that has some leave out."""
+    counted = ~used.no_usage
+    yield Gap("the stream was cut", "more", counted & columns.equals(turns, "finish", "incomplete"))
+    yield Gap("no input count", "more", counted & used.unknown["input"])
+    no_output = counted & used.unknown["output"]
+    for kind in _INPUT_ONLY if no_output.any() else ():
+        no_output &= ~columns.equals(turns, "kind", kind)
+    yield Gap("no output count", "more", no_output)
+    for kind in ("image", "audio") if columns.is_used(turns, "kind") else ():
+        if (of_kind := columns.equals(turns, "kind", kind)).any():
+            tokens = sum(n for rate, n in used.by_rate.items() if rate != "requests")
+            yield Gap(f"{kind} not counted in tokens", "more", counted & of_kind & (tokens == 0))
+
+
+def source_gaps(turns: pd.DataFrame) -> Iterator[Gap]:
+    """What the source is known to leave out, apart from notes that leave a row's figure exact."""
+    for caveat, rows in caveats_in(turns):
+        if caveat.effect != "note":
+            yield Gap(caveat.text, caveat.effect, rows)
+
+
+def caveats_in(turns: pd.DataFrame) -> Iterator[tuple[Caveat, Array]]:
+    """Each caveat of the table, with its rows. Those that this version lacks count as one."""
+    if not columns.is_used(turns, "caveats"):
+        return
+    codes, texts = columns.numbered(turns["caveats"])
+    listed = [set(text.split(", ")) - {""} for text in texts]
+    for key, caveat in CAVEATS.items():
+        if any(flags := [key in keys for keys in listed]):
+            yield caveat, np.array(flags)[codes]
+    if any(flags := [bool(keys - CAVEATS.keys()) for keys in listed]):
+        yield Caveat("either", "a caveat that this labkit does not know"), np.array(flags)[codes]
+
+
+def verdicts(
+    turns: pd.DataFrame, used: Quantities, quotes: RowQuotes, gaps: list[Gap]
+) -> dict[str, Any]:
+    """The columns `price_basis` and `price_gap`."""
+    gaps = [gap for gap in gaps if gap.rows.any()]
+    unread, keys = np.zeros(len(turns), np.intp), [""]
+    if columns.is_used(turns, "unread"):
+        unread, keys = columns.numbered(turns["unread"])
+    has_unread = np.array(list(map(bool, keys)))[unread]
+
+    def may_cost(effect: str) -> Array:
+        masks = [gap.rows for gap in gaps if gap.effect == effect]
+        return np.logical_or.reduce(masks) if masks else np.zeros(len(turns), bool)
+
+    stood_in = quotes.stood_in() & ~used.no_usage
+    cases = {  # the first that holds names the row
+        "failed": used.failed & ~has_unread,
+        "no_price": quotes.unpriced(),
+        "estimated": (used.from_text & ~used.failed) | stood_in,
+        "no_usage": used.no_usage,
+        "partial": has_unread | may_cost("more"),
+        "doubtful": may_cost("either"),
+        "upper_bound": may_cost("less"),
+    }
+    basis = np.select(list(cases.values()), range(len(cases)), len(cases))
+
+    newer = quotes.stood_in()
+    explained = np.flatnonzero((basis < len(cases)) & ~cases["failed"])
+    causes = [unread, np.where(newer, quotes.situation + 1, 0), *(gap.rows for gap in gaps)]
+    within, samples = columns.distinct([cause[explained] for cause in causes], len(explained))
+
+    def reasons(row: int) -> Iterator[str]:
+        if newer[row]:
+            yield f"not in the snapshot; estimated as {quotes.listings[quotes.situation[row]].name}"
+        if has_unread[row]:
+            yield f"unread counts: {keys[unread[row]]}"
+        yield from (gap.text for gap in gaps if gap.rows[row])
+
+    texts = ["; ".join(reasons(row)) or None for row in explained[samples]]
+    reason = np.full(len(turns), len(texts))
+    reason[explained] = within
+    return {
+        "price_basis": columns.text([*cases, "measured"], basis),
+        "price_gap": columns.text([*texts, None], reason),
+    }

@@ -1,0 +1,116 @@
+"""How much of a total is certain, in words, and whether it is sure to keep a limit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from labkit.billing import stated
+from labkit.billing.basis import UNPRICED, caveats_in
+from labkit.billing.bills import Calls, billed_of
+from labkit.billing.columns import has_word, numbers
+from labkit.billing.totals import bill_total, calls_in
+from labkit.sources.file import NOT_TRAFFIC
+from labkit.traffic import Traffic
+
+_IN_DOUBT = {
+    "partial": "may have cost more",
+    "upper_bound": "may have cost less",
+    "doubtful": "may have cost more or less",
+}
+
+
+def bill_certainty(billed: Calls, *, problems: pd.DataFrame | None = None) -> str:
+    """One sentence on how much of a bill's total is certain, and what is in doubt.
+
+    `problems` is the `.problems` of the traffic that was billed, since skipped input may hold
+    more calls. The sentence holds no recorded text.
+    """
+    if problems is None and isinstance(billed, Traffic):
+        problems = billed.problems
+    table = billed_of(billed)
+    total, doubts = bill_total(table), list(_doubts(table))
+    if hiding := hiding_calls(problems):
+        doubts.append(f"{_count(hiding, 'problem')} in the sources may hide more")
+    if np.isnan(total.usd):
+        opening = "No cost is certain" if doubts else "No call was charged for"
+    elif not doubts:
+        opening = f"All of the {_dollars(total.usd)} is certain"
+    else:
+        opening = f"{_dollars(total.usd_certain)} of the {_dollars(total.usd)} is certain"
+    return "; ".join([opening, *doubts]) + "."
+
+
+def _doubts(billed: pd.DataFrame) -> Iterator[str]:
+    calls, basis = calls_in(billed), billed["price_basis"]
+    for name, verdict in _IN_DOUBT.items():
+        if (rows := basis == name).any():
+            usd = _dollars(billed["usd"][rows].sum())
+            yield f"{_count(calls[rows].sum(), 'call')} ({usd}) {verdict}"
+    charged = pd.Series(numbers(billed, "usd_charged"), billed.index)
+    if (rows := billed["price_gap"].str.contains(stated.MISSED, na=False)).any():
+        theirs, ours = _dollars(charged[rows].sum()), _dollars(billed["usd"][rows].sum())
+        yield f"the source states {theirs} for {_count(calls[rows].sum(), 'call')}, against {ours}"
+    if (rows := billed["usd_estimated"].notna()).any():
+        estimate = _dollars(billed["usd_estimated"].sum())
+        yield f"about {estimate} more is estimated for {_count(calls[rows].sum(), 'call')}"
+    if (rows := basis.isin(UNPRICED)).any():
+        yield f"{_count(calls[rows].sum(), 'call')} could not be priced"
+    if (rows := billed["usd"].isna() & (charged > 0)).any():
+        yield f"the source states {_dollars(charged[rows].sum())} for calls that have no price here"
+    if (rows := billed["price_loose"] & billed["usd"].notna()).any():
+        yield f"the model of {_count(calls[rows].sum(), 'call')} matched a price only loosely"
+    yield from (caveat.text for caveat, _ in caveats_in(billed) if caveat.effect == "note")
+
+
+def hiding_calls(problems: pd.DataFrame | None) -> int:
+    """How many problems may hide a call: all but the files that are plainly not traffic."""
+    if problems is None:
+        return 0
+    return int((problems["line"].notna() | (problems["reason"] != NOT_TRAFFIC)).sum())
+
+
+def cost_failure(billed: pd.DataFrame, max_usd: float) -> str | None:
+    """Why the bill is not sure to be within `max_usd`, if it is not."""
+    total, limit = bill_total(billed), max_usd + 1e-12
+    if not (usd := np.nansum([total.usd, total.usd_estimated])) <= limit:
+        return f"the cost, ${usd:,.6f}, is above ${max_usd:,.6f}"
+    unbounded = billed["price_basis"].isin(["partial", "estimated", *UNPRICED]).to_numpy()
+    for caveat, rows in caveats_in(billed):
+        if caveat.effect == "either":
+            unbounded = unbounded | (rows & (billed["price_basis"] != "failed").to_numpy())
+    if unbounded.any() or np.isnan(total.usd):
+        unknown = calls_in(billed)[unbounded].sum()
+        return f"the cost is unknown: {unknown:,} of {total.calls:,} calls are not fully priced"
+    ours = numbers(billed, "usd")
+    disputed = (billed["price_basis"] == "doubtful").to_numpy()
+    highest = np.where(disputed, np.fmax(ours, numbers(billed, "usd_charged")), ours)
+    if np.nansum(highest) > limit:
+        return f"by the stated charges the cost, ${np.nansum(highest):,.6f}, is above the limit"
+    # Titles and summaries that a program does not log are allowed as much again as it does log.
+    allowance = np.nansum(highest[has_word(billed, "caveats", "side_calls_unlogged")])
+    if np.nansum(highest) + allowance > limit:
+        return "the cost is unknown: side calls that the program does not log could break the limit"
+    return None
+
+
+def cache_hit_failure(billed: pd.DataFrame, min_cache_hit: float) -> str | None:
+    """Why the cache hit rate is not sure to reach `min_cache_hit`, if it is not."""
+    uncounted = np.isnan(numbers(billed, "input_uncached")) & (billed["price_basis"] != "failed")
+    if uncounted.any():
+        return f"the cache hit rate is unknown: {uncounted.sum():,} calls have no input count"
+    if np.isnan(hit := bill_total(billed).cache_hit):
+        return "the cache hit rate is unknown: no call reports it"
+    if not hit >= min_cache_hit:
+        return f"the cache hit rate, {hit:.2%}, is below {min_cache_hit:.2%}"
+    return None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _dollars(usd: float) -> str:
+    if 0 < usd < 0.0001:
+        return f"${usd:.6f}"
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"

@@ -1,0 +1,117 @@
+"""What each call used, as disjoint quantities that each have one rate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from labkit.billing.columns import Array, equals, has_word, is_used, numbers
+from labkit.billing.prices import TOOLS
+from labkit.tokens import PER_OTHER_CHARACTER
+
+# The four token counts of the turns table, and the rate of each.
+TOKENS = {
+    "input_uncached": "input",
+    "cache_read": "cache_read",
+    "cache_write": "cache_write",
+    "output": "output",
+}
+# Columns that hold a share of another count: the share's own rate, and the whole's.
+_SHARES = {
+    "cache_write_1h": ("cache_write_1h", "cache_write"),
+    "cache_write_12h": ("cache_write_12h", "cache_write"),
+    "output_audio": ("output_audio", "output"),
+    "output_image": ("output_image", "output"),
+    "reasoning": ("output_reasoning", "output"),
+}
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """Each field has a value for each row."""
+
+    by_rate: dict[str, Array]  # zero where unknown; estimates where the call has no usage
+    unknown: dict[str, Array]  # for "input" and "output": the count was not reported
+    no_usage: Array  # no token count at all
+    failed: Array  # no usage, because it was turned away or never answered
+    from_text: Array  # no usage, but the text gives an estimate
+    unseen_output: Array  # tokens that the visible text shows beyond a placeholder count
+    prompt_size: Array  # the tokens of one prompt, for long-context rates
+    refused: Array  # a refusal before any output
+
+
+def quantities_of(turns: pd.DataFrame) -> Quantities:
+    tokens = {rate: numbers(turns, column) for column, rate in TOKENS.items()}
+    unknown = {rate: np.isnan(values) for rate, values in tokens.items()}
+    no_usage = np.logical_and.reduce(list(unknown.values()))
+    from_text = np.zeros(len(turns), bool)
+    if no_usage.any():
+        for rate in ("input", "output"):
+            estimate = numbers(turns, f"{rate}_estimate")
+            tokens[rate] = np.where(no_usage, estimate, tokens[rate])
+            from_text |= no_usage & ~np.isnan(estimate)
+    refused = equals(turns, "finish", "refusal") & (tokens["output"] == 0)
+    tokens = {rate: np.fmax(values, 0) for rate, values in tokens.items()}
+    requests = numbers(turns, "requests") if "requests" in turns else np.ones(len(turns))
+    return Quantities(
+        by_rate=_by_rate(turns, tokens, requests),
+        unknown={rate: unknown[rate] for rate in ("input", "output")},
+        no_usage=no_usage,
+        failed=no_usage & _turned_away(turns) if no_usage.any() else no_usage,
+        from_text=from_text,
+        unseen_output=_unseen_output(turns, tokens["output"]),
+        prompt_size=_prompt_size(turns, tokens, requests),
+        refused=refused,
+    )
+
+
+def _turned_away(turns: pd.DataFrame) -> Array:
+    status = numbers(turns, "status")
+    silent = np.isnan(status) & ~(numbers(turns, "output_estimate") > 0)
+    return (status >= 300) | (silent & equals(turns, "finish", "error"))
+
+
+def _prompt_size(turns: pd.DataFrame, tokens: dict[str, Array], requests: Array) -> Array:
+    """The sum of many calls says nothing of the length of any one prompt."""
+    size: Array = (tokens["input"] + tokens["cache_read"] + tokens["cache_write"]) * (requests == 1)
+    if is_used(turns, "prompts_above"):
+        size = np.fmax(size, numbers(turns, "prompts_above") + 1)
+    return size
+
+
+def _unseen_output(turns: pd.DataFrame, counted: Array) -> Array:
+    placeholder = has_word(turns, "caveats", "placeholder_output")
+    if not placeholder.any():
+        return np.zeros(len(turns))
+    visible = numbers(turns, "output_estimate")
+    from_size = np.ceil(numbers(turns, "output_chars") * PER_OTHER_CHARACTER)
+    visible = np.where(np.isnan(visible), from_size, visible)
+    return np.where(placeholder, np.fmax(visible - counted, 0), 0)
+
+
+def _by_rate(turns: pd.DataFrame, tokens: dict[str, Array], requests: Array) -> dict[str, Array]:
+    """Take each share that has a rate of its own out of its whole, and add the uses with a fee."""
+    lines = dict(tokens)
+
+    def known(column: str) -> Array:
+        return np.fmax(numbers(turns, column), 0)
+
+    def split(rate: str, whole: str, share: Array) -> None:
+        lines[rate] = np.minimum(share, lines[whole])
+        lines[whole] = lines[whole] - lines[rate]
+
+    for medium in ("audio", "image", "video"):
+        if is_used(turns, f"input_{medium}"):
+            share, cached = known(f"input_{medium}"), f"cache_read_{medium}"
+            must_be_cached = share - lines["input"] - lines["cache_write"]
+            split(cached, "cache_read", np.fmax(known(cached), must_be_cached))
+            split(f"input_{medium}", "input", np.fmax(share - lines[cached], 0))
+    for column, (rate, whole) in _SHARES.items():
+        if is_used(turns, column):
+            split(rate, whole, known(column))
+    lines |= {tool: known(tool) for tool in TOOLS if is_used(turns, tool)}
+    if "web_searches" in lines:
+        lines["grounded_prompts"] = np.fmin(lines["web_searches"], requests)
+        if is_used(turns, "preview_searches"):
+            split("preview_searches", "web_searches", known("preview_searches"))
+    return lines | {"requests": np.fmax(requests, 1)}
