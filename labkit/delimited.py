@@ -1,17 +1,20 @@
-"""CSV as people save it: any separator, title rows, decimal commas and many date spellings."""
+"""Tables as people save them: any separator, title rows, decimal commas and many date spellings."""
 
 import csv
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 from labkit.records import LabkitError
 
-Row = dict[str, str]
-TITLE_ROWS = 50  # lines searched for the header
+Row = dict[str, Any]  # text, or a workbook's or a DataFrame's own numbers, flags and times
+TITLE_ROWS = 200  # above the header
 _SEPARATORS = ",;\t|"
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>"}
 _DECORATION = re.compile(r"[\s$'\u2019]|usd", re.IGNORECASE)
@@ -24,7 +27,10 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d").match
-_is_filler = re.compile(r"((grand |sub)?(totals?|sum):?)?", re.IGNORECASE).fullmatch
+_is_total = re.compile(
+    r"(grand |sub)?(totals?|sum|totale|summe|gesamt(ergebnis)?|totaal|total général) ?:?",
+    re.IGNORECASE,
+).fullmatch
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 
 
@@ -35,58 +41,78 @@ def column_name(title: object) -> str:
 
 
 class Table:
-    """Rows are read as they are needed, so `lines` must give the text afresh at each call.
+    """CSV. Rows are read as they are needed, so `lines` must give the text afresh at each call.
 
     The header is the first row whose `column_name`s satisfy `is_header`. Every fault is a
     LabkitError with the cause alone: the caller knows the file and the line.
     """
 
     def __init__(
-        self, lines: Callable[[], Iterable[str]], is_header: Callable[[list[str]], object]
+        self, lines: Callable[[], Iterable[Any]], is_header: Callable[[list[str]], object]
     ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2**28))  # a cell may hold a prompt
-        self._lines = lines
+        self._lines, self.separator = lines, ","
         self._evidence: dict[tuple[str, str | None], set[str]] = {}
-        for self._skip, line in enumerate(islice(lines(), TITLE_ROWS), 1):
-            for self.separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                self.header = list(
-                    map(column_name, next(self._reader([line[:65536].strip("\r\n")])))
-                )
+        self.totals: list[tuple[int, Row]] = []  # the rows of totals that `rows` has passed over
+        for self._skip, line in enumerate(islice(lines(), TITLE_ROWS + 1), 1):
+            for separator, titles in self._splits(line):
+                self.separator = separator
+                self.header = ["" if title is None else column_name(title) for title in titles]
                 if is_header(self.header):
-                    if twice := {n for n in self.header if n and self.header.count(n) > 1}:
+                    if twice := [n for n, k in Counter(self.header).items() if n and k > 1]:
                         raise LabkitError(f"the header names the column `{min(twice)}` twice")
                     return
-        raise NoHeader(f"no header row with the expected columns in the first {TITLE_ROWS} lines")
+        raise NoHeader(f"no header with the expected columns within the limit of {TITLE_ROWS} rows")
 
-    def _reader(self, lines: Iterable[str]) -> Any:
-        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+    def _splits(self, line: Any) -> Iterator[tuple[str, Sequence[Any]]]:
+        """The ways to cut a line into cells, the likeliest first."""
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+            yield separator, next(_reader([line[:65536].strip("\r\n")], separator))
 
-    def rows(self, bad: Callable[[int, str], None] | None = None) -> Iterator[tuple[int, Row]]:
-        """Each row's line and filled cells, but for rows of totals. A ragged one goes to `bad`."""
-        reader = self._reader(islice(self._lines(), self._skip, None))
-        width, end = max(n for n, name in enumerate(self.header, 1) if name), self._skip
-        above: list[str] = []
+    def _body(self) -> Iterator[tuple[int, int, Sequence[Any]]]:
+        """Each row below the header: its first line, its last line and its cells."""
+        reader = _reader(islice(self._lines(), self._skip, None), self.separator)
+        end = self._skip
         try:
             for cells in reader:
                 line, end = end + 1, self._skip + reader.line_num
-                cells = [cell.strip() for cell in cells]
-                if _is_filler(next(filter(None, cells), "")) or self._is_header(cells):
-                    continue
-                if any(map(_is_subtotal, cells, above)):
-                    continue
-                above = cells
-                if len(cells) >= width and not any(cells[len(self.header) :]):
-                    pairs = zip(self.header, cells, strict=False)
-                    yield line, {name: cell for name, cell in pairs if cell.lower() not in _MISSING}
-                    continue
-                reason = f"{len(cells)} cells, but the header has {width}"
+                yield line, end, cells
+        except csv.Error as error:
+            raise LabkitError(f"line {end + 1}: {error}") from None
+
+    def rows(self, bad: Callable[[int, str], None] | None = None) -> Iterator[tuple[int, Row]]:
+        """Each row's line and filled cells, but for rows of totals. A ragged one goes to `bad`."""
+        for line, row, is_total in self._rows(bad):
+            if is_total:
+                self.totals.append((line, row))
+            else:
+                yield line, row
+
+    def _rows(self, bad: Callable[[int, str], None] | None) -> Iterator[tuple[int, Row, bool]]:
+        width = max(n for n, name in enumerate(self.header, 1) if name)
+        above: list[str] = []
+        for line, end, cells in self._body():
+            texts = ["" if cell is None else str(cell).strip() for cell in cells]
+            if not any(texts) or self._is_header(texts):
+                continue
+            whole = len(texts) >= width and not any(texts[len(self.header) :])
+            row = {
+                name: text if isinstance(cell, str) else cell
+                for name, cell, text in zip(self.header, cells, texts, strict=False)
+                if text.lower() not in _MISSING
+            }
+            if _is_total(next(filter(None, texts))) or any(map(_is_subtotal, texts, above)):
+                yield line, row if whole else {}, True
+            elif whole:
+                above = texts
+                yield line, row, False
+            else:
+                reason = f"{len(texts)} cells, but the header has {width}"
                 if end > line:
                     reason += f"; an open quote runs on to line {end}"
                 if bad is None:
                     raise LabkitError(f"line {line}: {reason}")
                 bad(line, reason)
-        except csv.Error as error:
-            raise LabkitError(f"line {end + 1}: {error}") from None
 
     def _is_header(self, cells: list[str]) -> bool:
         """Exports that were joined repeat it."""
@@ -96,13 +122,14 @@ class Table:
         """The cell's value. For 1,234 the rest of the column, then of the file, sets the mark."""
         if column not in row:
             return None
-        readings = _readings(row[column])
+        cell, quoted = row[column], repr(str(row[column])[:40])
+        readings = _readings(cell) if isinstance(cell, str) else _exact(cell)
         if not readings:
-            raise LabkitError(f"`{column}` is {row[column][:40]!r}, which is not a number")
+            raise LabkitError(f"`{column}` is {quoted}, which is not a number")
         if whole:
             readings = {mark: value for mark, value in readings.items() if value == int(value)}
             if not readings:
-                raise LabkitError(f"`{column}` is {row[column][:40]!r}, not a whole number")
+                raise LabkitError(f"`{column}` is {quoted}, not a whole number")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
         marks = self._shown(_decimal_mark, column) or self._shown(_decimal_mark, None)
@@ -119,21 +146,38 @@ class Table:
         """The cell in UTC. For 01/02/2026 the rest of the column shows which is the day."""
         if column not in row:
             return None
-        first = self._shown(_first_in_date, column) if _DAY_AND_MONTH(row[column]) else set()
+        unclear = _DAY_AND_MONTH(str(row[column]))
+        first = self._shown(_first_in_date, column) if unclear else set()
         return parse_time(row[column], first=min(first) if len(first) == 1 else None)
 
     def _shown(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
         """What the cells of one column, or of all, reveal about how the file was written."""
         key = clue.__name__, column
         if key not in self._evidence:
-            rows = (row for _, row in self.rows(lambda line, reason: None))
+            rows = (row for _, row, _ in self._rows(lambda line, reason: None))
             cells = (cell for row in rows for name, cell in row.items() if column in (name, None))
-            self._evidence[key] = {found for cell in cells if (found := clue(cell))}
+            texts = (cell for cell in cells if isinstance(cell, str))
+            self._evidence[key] = {found for text in texts if (found := clue(text))}
         return self._evidence[key]
+
+
+class Grid(Table):
+    """A sheet or a DataFrame: each line is a row of cells already, with None for an empty one."""
+
+    def _splits(self, line: Any) -> Iterator[tuple[str, Sequence[Any]]]:
+        yield ",", line
+
+    def _body(self) -> Iterator[tuple[int, int, Sequence[Any]]]:
+        for line, cells in islice(enumerate(self._lines(), 1), self._skip, None):
+            yield line, line, [*cells, *[None] * (len(self.header) - len(cells))]
 
 
 class NoHeader(LabkitError):
     """The text is not the table that was looked for."""
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _is_subtotal(cell: str, above: str) -> bool:
@@ -149,6 +193,13 @@ def _readings(text: str) -> dict[str, Decimal]:
         for mark, group in (".,", ",.")
         if _NUMBER[mark](text)
     }
+
+
+def _exact(cell: object) -> dict[str, Decimal]:
+    """The one reading of a cell that holds a number and not text."""
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal) or not math.isfinite(cell):
+        return {}
+    return {".": Decimal(str(cell))}
 
 
 def _decimal_mark(text: str) -> str | None:

@@ -1,10 +1,9 @@
 """One input file: its lines and JSON records, within the limits, and what was wrong with it."""
 
-import gzip
 import io
 import json
+import os
 import re
-import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -14,28 +13,34 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from labkit.sources import archives, packed
+from labkit.sources.limits import MAX_RECORD, MIB, Refusal, crowding
 from labkit.wire.jsontext import UNDECODABLE, dumps, loads, mend
+
+__all__ = ["MAX_RECORD", "MIB", "File", "Refusal"]
 
 T = TypeVar("T")
 R = TypeVar("R")
 Json = dict[str, Any]
 Problem = tuple[int | None, str]  # line, reason
 
-MIB = 2**20
-MAX_RECORD = 256 * MIB  # one line, one document or one decompressed body
-MAX_EXPANSION = 250  # of a gzip file that has grown past twice MAX_RECORD
 MAX_BAD_LINES = 10_000  # in a row
 UNFINISHED = "the last line is unfinished"
 NOT_TRAFFIC = "not a format that labkit reads"
+OWN_OUTPUT = (
+    "it is the output of `labkit bill`, not traffic; load the sources that it was made from"
+)
 # What reading a record raises when it has another shape than its format gives it.
 MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError, RecursionError)
 _OBJECT = msgspec.json.Decoder(Json)
 _OPENING = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_has_separator = re.compile(rb"[,;\t|]").search
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
-class Refusal(Exception):
-    """The rest of the file cannot be read. Not a ValueError, which costs only one record."""
+def printable_path(path: str) -> str:
+    """Bytes of a name that are not UTF-8 become escapes, so that distinct names stay distinct."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 class File:
@@ -72,13 +77,39 @@ class File:
         return self.each(read, items)
 
     def open(self, buffer: int = MIB) -> io.BufferedReader:
-        """The content, without gzip or a byte order mark."""
-        stream: Any = self.path.open("rb", buffer)
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = io.BufferedReader(_Gunzip(stream, self), buffer)
+        """The content, unpacked and without a byte order mark."""
+        stream = self._stored(0, buffer)
+        if codec := packed.codec_of(stream.peek(4)):
+            stream.close()
+            pieces = packed.unpack(self._stored, codec, self._report_damage)
+            stream = io.BufferedReader(packed.Pieces(pieces), buffer)
         if stream.peek(3).startswith(BOM_UTF8):
             stream.read(3)
         return stream
+
+    def _stored(self, offset: int, buffer: int = 2**16) -> io.BufferedReader:
+        """The bytes as they are on disk or in a zip archive, from `offset` on."""
+        try:
+            stream = io.BufferedReader(io.FileIO(self.path), buffer)
+        except (NotADirectoryError, FileNotFoundError):
+            if archives.on_disk(self.path) == self.path:
+                raise
+            stream = io.BufferedReader(packed.Pieces(archives.read_member(self.path)), buffer)
+            for skipped in range(0, offset, MIB):
+                stream.read(min(MIB, offset - skipped))
+        else:
+            stream.seek(offset)
+        return stream
+
+    def _report_damage(self, reason: str) -> None:
+        if (None, reason) not in self.problems[-packed.MAX_DAMAGED :]:  # from an earlier opening
+            self.problems.append((None, reason))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `path` names a file on disk that is not packed."""
+        with self._stored(0) as stream:
+            return self.path.is_file() and not packed.codec_of(stream.peek(4))
 
     @cached_property
     def head(self) -> bytes:
@@ -106,16 +137,22 @@ class File:
             if size <= MAX_RECORD:
                 kept.write(piece)
             piece = b"" if piece.endswith(b"\n") else stream.readline(MIB)
-        if size <= MAX_RECORD:
+        excess = f"over the limit of {MAX_RECORD // MIB} MiB" if size > MAX_RECORD else None
+        if not (excess := excess or crowding(kept.getvalue())):
             return kept.getvalue()
-        self.problems.append((number, f"the line is over the limit of {MAX_RECORD // MIB} MiB"))
+        self.problems.append((number, f"the line is {excess}"))
         return b"\n"
 
     def text_lines(self) -> Iterator[str]:
         """Lines as a CSV reader wants them, whichever of CR and LF ends them."""
-        for _, line in self.lines():
-            for part in line.splitlines(keepends=True):
-                yield part.decode("utf-8-sig", "replace")
+        parts = (part for _, line in self.lines() for part in line.splitlines(keepends=True))
+        for number, part in enumerate(parts, 1):
+            try:
+                yield part.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                is_table = b"\0" not in self.head and _has_separator(self.head)
+                cause = f"line {number} is not UTF-8; save the table as CSV UTF-8"
+                raise Refusal(cause if is_table else NOT_TRAFFIC) from None
 
     def records(self, decoder: msgspec.json.Decoder[Any] = _OBJECT) -> Iterator[Any]:
         """The JSON objects of the file: its lines, its documents or the elements of its array."""
@@ -173,7 +210,11 @@ class File:
 
     def _documents(self) -> list[Any]:
         opening = _OPENING.search(self.head)
-        text, values = self.read().decode(errors="replace"), []
+        content = self.read()
+        if excess := crowding(content):
+            raise Refusal(f"the document is {excess}")
+        text, values = content.decode(errors="replace"), []
+        del content
         at = len(self.head[: opening.start()].decode(errors="replace")) if opening else 0
         while (at := _BLANK.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             value, at = json.JSONDecoder(strict=False).raw_decode(text, at)
@@ -187,32 +228,3 @@ def _clean(value: Any) -> bytes:
         return msgspec.json.encode(value)
     except UnicodeError:
         return msgspec.json.encode(json.loads(mend(dumps(value))))
-
-
-class _Gunzip(io.RawIOBase):
-    """Gives all that comes before any damage, and refuses to expand without end."""
-
-    def __init__(self, packed: io.BufferedReader, file: File) -> None:
-        self._packed, self._file, self._size = packed, file, 0
-        self._plain = gzip.GzipFile(fileobj=packed)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            size = 0 if self._plain.closed else self._plain.readinto1(buffer)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            self._file.problems.append((None, f"the gzip data is cut short or damaged: {error}"))
-            self._plain.close()
-            return 0
-        self._size += size
-        if self._size > max(2 * MAX_RECORD, MAX_EXPANSION * self._packed.tell()):
-            raise Refusal(
-                f"it expands more than {MAX_EXPANSION} times; if that is right, gunzip it"
-            )
-        return size
-
-    def close(self) -> None:
-        self._packed.close()
-        super().close()

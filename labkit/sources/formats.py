@@ -37,7 +37,7 @@ _FOREIGN = {
     rb"\xff\xfe|\xfe\xff": "it is UTF-16; save it as UTF-8",
     rb"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
     rb"SQLite format": "it is a database; for OpenCode, read the output of `opencode export`",
-    rb"\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ": "of the compressed formats only gzip is read; unpack it",
+    rb"BZh\d|\xfd7zXZ": "of the compressed formats only gzip, zstd and zip are read; unpack it",
     rb"(?s).{257}ustar": "it is a tar archive; unpack it",
 }
 

@@ -1,6 +1,5 @@
 """Put the rows of every source into one table."""
 
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +20,6 @@ from labkit.traffic import parquet, table
 from labkit.traffic.parquet import Located
 from labkit.traffic.rows import Columns, row_of
 from labkit.traffic.scan import Job, Scan, labelled
-from labkit.wire.jsontext import dumps
 
 
 @dataclass
@@ -111,14 +109,8 @@ def stored(job: Job, frame: pd.DataFrame | None, problems: list[Located]) -> lis
 
 def _mapped(job: Job, frame: pd.DataFrame, problems: list[Located]) -> list[pa.Table]:
     """Any other DataFrame is read as the CSV file that it would be saved as."""
-    nested = {name: frame[name].map(_cell) for name in frame if frame[name].dtype == object}
-    text = frame.assign(**nested).to_csv(index=any(frame.index.names), float_format="%.12f")
     file = File(Path(job.path))
-    name, calls = exports.read_text(file, lambda: io.StringIO(text, newline=""), job.columns)
+    name, calls = exports.read_frame(file, frame, job.columns)
     rows = [row_of(replace(c, format=name)) for c in labelled(calls, job)]
     problems += [(job.source, *problem) for problem in file.problems]
     return list(table.batches(rows))
-
-
-def _cell(value: object) -> object:
-    return dumps(value) if isinstance(value, dict | list) else value

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from labkit.delimited import NoHeader, Table, column_name
+from labkit.delimited import Grid, NoHeader, Table, column_name
 from labkit.records import Call, LabkitError, Usage
 from labkit.sources.fields import disjoint
 from labkit.sources.file import NOT_TRAFFIC, File, Refusal
@@ -87,11 +88,24 @@ _LONG_WINDOW = re.compile(r"\W*?(?:>\s*(\d+)k|([1-9]\d*)k\W+\d)", re.IGNORECASE)
 
 def read(file: File, columns: Columns | None = None) -> tuple[str, Iterator[Call]]:
     """The name of a CSV file's layout, and its calls."""
-    return read_text(file, file.text_lines, columns)
+    return _read(file, partial(Table, file.text_lines), columns)
 
 
-def read_text(
-    file: File, lines: Callable[[], Iterable[str]], columns: Columns | None
+def read_frame(file: File, frame: Any, columns: Columns | None) -> tuple[str, Iterator[Call]]:
+    """The same for a DataFrame. Its header counts as line 1."""
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    cells = frame.astype(object).where(frame.notna(), None)
+
+    def lines() -> Iterator[Any]:
+        yield list(frame.columns)
+        yield from cells.itertuples(index=False, name=None)
+
+    return _read(file, partial(Grid, lines), columns)
+
+
+def _read(
+    file: File, find: Callable[..., Table], columns: Columns | None
 ) -> tuple[str, Iterator[Call]]:
     def rows(table: Table) -> Iterator[Cells]:
         try:
@@ -102,9 +116,9 @@ def read_text(
             raise Refusal(error) from None
 
     try:
-        table = Table(lines, partial(layout, columns=columns))
+        table = find(partial(layout, columns=columns))
     except NoHeader:
-        raise Refusal(_why_not(lines, columns)) from None
+        raise Refusal(_why_not(find, columns)) from None
     except LabkitError as error:
         raise Refusal(error) from None
     found = layout(table.header, columns)
@@ -147,7 +161,7 @@ def _wanted(columns: Columns | None) -> set[str]:
     return set(columns.values()) - {MANY} if columns else set()
 
 
-def _why_not(lines: Callable[[], Iterable[str]], columns: Columns | None) -> str:
+def _why_not(find: Callable[..., Table], columns: Columns | None) -> str:
     """Name what is wrong with a table that looks like one of usage."""
     wanted = _wanted(columns)
 
@@ -157,7 +171,7 @@ def _why_not(lines: Callable[[], Iterable[str]], columns: Columns | None) -> str
         return short and (usual or len(_OWN & set(names)) == 2)
 
     with suppress(LabkitError):
-        header = Table(lines, telling).header
+        header = find(telling).header
         if wanted:
             return f"the table has no column `{min(wanted - set(header))}`"
         if {"token_type", "cost_usd"} <= set(header):
