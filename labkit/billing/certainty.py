@@ -79,7 +79,9 @@ def cost_failure(billed: pd.DataFrame, max_usd: float) -> str | None:
     for caveat, rows in caveats_in(billed):
         if caveat.effect == "either":
             unbounded = unbounded | (rows & (billed["price_basis"] != "failed").to_numpy())
-    if unbounded.any() or np.isnan(total.usd):
+    if np.isnan(total.usd) and not unbounded.any():
+        return "the cost is unknown: no call was answered"
+    if unbounded.any():
         unknown = calls_in(billed)[unbounded].sum()
         return f"the cost is unknown: {unknown:,} of {total.calls:,} calls are not fully priced"
     ours = numbers(billed, "usd")

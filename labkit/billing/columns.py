@@ -32,7 +32,7 @@ def is_used(turns: pd.DataFrame, name: str) -> bool:
     return name in turns and not turns[name].isna().all()
 
 
-def equals(turns: pd.DataFrame, name: str, value: str) -> Array:
+def equals(turns: pd.DataFrame, name: str, value: object) -> Array:
     if name not in turns:
         return np.zeros(len(turns), bool)
     return (turns[name] == value).to_numpy(bool, na_value=False)

@@ -63,18 +63,20 @@ def _cases(listing: Listing) -> Iterator[tuple[str, Situation]]:
 def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     """The change between two bills of the same turns, by model and part, largest first.
 
-    Rates are the dollars paid per million tokens. `usd_change` adds up to the whole difference,
-    so a call that only one bill could price counts in full, with no name on the other side.
+    Rates are the dollars paid per million tokens. `usd_change` adds up to the difference over the
+    calls that both bills price. Calls that only one prices come last, with no `usd_change` and no
+    name on the other side.
     """
     if not before.index.equals(after.index):
         raise LabkitError("the two bills must be of the same turns")
-    names = {"model_before": before["priced_as"].array, "model_after": after["priced_as"].array}
+    sides = {"before": billed_of(before), "after": billed_of(after)}
+    names = {f"model_{k}": b["priced_as"].where(b["usd"].notna()).array for k, b in sides.items()}
     tables = []
     for part in (*PARTS, "usd_tools"):
         count = PARTS.get(part, "")
         figures = {
             f"{what}_{side}": numbers(billed, column)
-            for side, billed in (("before", before), ("after", after))
+            for side, billed in sides.items()
             for what, column in (("tokens", count), ("usd", part))
         }
         sums = pd.DataFrame(names | figures).groupby(list(names), dropna=False).sum(min_count=1)
@@ -82,8 +84,9 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     table = pd.concat(tables, ignore_index=True)
     for side in ("before", "after"):
         table[f"rate_{side}"] = 1e6 * table[f"usd_{side}"] / table[f"tokens_{side}"]
-    table["usd_change"] = table["usd_after"].fillna(0) - table["usd_before"].fillna(0)
-    table = table[table["usd_change"].abs() > 1e-12].rename(columns={"tokens_after": "tokens"})
+    change = table["usd_after"].fillna(0) - table["usd_before"].fillna(0)
+    table["usd_change"] = change.where(table[list(names)].notna().all(axis=1))
+    table = table[change.abs() > 1e-12].rename(columns={"tokens_after": "tokens"})
     shown = [*names, "part", "tokens", "rate_before", "rate_after", "usd_change"]
     return table.sort_values(
         "usd_change", key=abs, ascending=False, kind="stable", ignore_index=True

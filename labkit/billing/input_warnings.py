@@ -1,12 +1,28 @@
-"""Signs in a bill that its input was not what the user meant."""
+"""Signs in a bill that its input was not what the user meant, or its dollars not what was paid."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
+from labkit.billing.columns import equals
 from labkit.billing.listings import price_of
 from labkit.billing.snapshots import Snapshot
 from labkit.records.usage import INPUTS
+
+_AGENTS = ("claude", "codex", "gemini-cli", "qwen", "opencode", "pi", "cline", "roo", "cursor")
+
+
+def plan_note(billed: pd.DataFrame) -> str | None:
+    """A sentence for a bill whose calls were, or may have been, made under a flat-rate plan."""
+    if equals(billed, "subscription", True).any():
+        return "Calls made under a subscription are shown at their API list-price equivalent."
+    plan_unknown = billed.loc[~equals(billed, "subscription", False), "format"].dropna().unique()
+    if any(name.startswith(_AGENTS) for name in plan_unknown):
+        return (
+            "The logs do not name the plan. Under a subscription, read these figures as the API "
+            "list-price equivalent, not as what was paid."
+        )
+    return None
 
 
 def doubts(billed: pd.DataFrame, snapshot: Snapshot) -> Iterator[str]:

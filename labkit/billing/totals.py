@@ -8,7 +8,7 @@ import pandas as pd
 
 from labkit.billing.basis import PRICED, UNPRICED
 from labkit.billing.bills import Calls, billed_of
-from labkit.billing.columns import numbers
+from labkit.billing.columns import equals, numbers
 from labkit.billing.quantities import TOKENS
 from labkit.records.usage import INPUTS
 
@@ -64,15 +64,21 @@ def calls_in(turns: pd.DataFrame) -> pd.Series:
     return pd.Series(numbers(turns, "requests"), turns.index).fillna(1).astype(int)
 
 
+def left_out(billed: pd.DataFrame) -> pd.Series:
+    """How many calls of each row were charged for, but have no `usd`."""
+    return calls_in(billed).where(billed["usd"].isna() & (billed["price_basis"] != "failed"), 0)
+
+
 def tallies(billed: pd.DataFrame) -> pd.DataFrame:
     """What each row adds to a total. Sum it with `min_count=1`, so that unknown stays unknown."""
     calls, basis = calls_in(billed).to_numpy(), billed["price_basis"]
     usd, charged = numbers(billed, "usd"), numbers(billed, "usd_charged")
-    unsure = (billed["price_loose"] | billed["provider_guessed"]).to_numpy(bool)
+    unsure = equals(billed, "price_loose", True) | equals(billed, "provider_guessed", True)
     figures = {
         "calls": calls,
         **{name: calls * basis.isin(bases).to_numpy() for name, bases in _CALLS.items()},
         "unsure": calls * unsure,
+        "subscription": calls * equals(billed, "subscription", True),
         **{name: numbers(billed, name) for name in TOKENS},
         "usd": usd,
         "usd_estimated": numbers(billed, "usd_estimated"),

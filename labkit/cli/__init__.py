@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from labkit.cli._options import escape_what_the_console_lacks
 from labkit.records import LabkitError
 
 
@@ -26,6 +27,10 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, _summary(name)) for name in self.list_commands(ctx)])
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        escape_what_the_console_lacks()
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

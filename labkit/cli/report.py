@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from labkit.cli._options import columns_option, provider_option
+from labkit.cli._options import columns_option, optional_sources_argument, provider_option
 from labkit.reporting.notebooks import find
 from labkit.reporting.report import write_report
 
 
 @click.command()
-@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@optional_sources_argument
 @click.option("--out", type=Path, default="report", show_default=True, help="The output folder.")
 @click.option("--only", multiple=True, help="Notebooks to run: numbers, names or paths, as 00,05.")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="A parameter.")

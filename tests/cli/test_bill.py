@@ -1,4 +1,6 @@
+import csv
 import json
+from functools import partial
 
 import pytest
 from agent_logs import save, session
@@ -6,6 +8,7 @@ from click.testing import CliRunner
 
 import labkit
 from labkit.cli import main
+from labkit.sources.agents import folders
 
 LOOP = str(labkit.bundled("data", "recordings", "loop-frozen.jsonl"))
 PRICED = [LOOP, "--as-model", "claude-sonnet-5"]
@@ -64,3 +67,79 @@ def test_input_that_was_probably_not_meant(row, rule, doubt, tmp_path):
     (tmp_path / "ours.csv").write_text(f"provider,model,input\n{rule}\n")
     said = bill(tmp_path / "usage.csv", "--snapshot", tmp_path / "ours.csv").stderr
     assert doubt in said and bool(said) == bool(doubt)
+
+
+TEAM = """time,model,project,input_uncached,output
+2026-10-31T23:30:00Z,claude-sonnet-5,web,1000000,0
+2026-11-02T10:00:00Z,claude-sonnet-5,数据,2000000,0
+2026-11-03T10:00:00Z,claude-sonnet-5,web,4000000,0
+,claude-sonnet-5,web,8000000,0
+"""
+
+
+@pytest.fixture
+def team(tmp_path):
+    (path := tmp_path / "team.csv").write_text(TEAM, encoding="utf-8")
+    return path
+
+
+def rows(*arguments):
+    printed = json.loads(bill(*arguments, "--format", "json").stdout)["rows"]
+    keys = [name for name in printed[0] if f"--by={name}" in arguments]
+    return [(*(row[key] for key in keys), row["usd"]) for row in printed]
+
+
+def test_by_repeats_and_time_sorts_by_time(team):
+    assert rows(team, "--by=month", "--by=project") == [
+        ("2026-10", "web", 2),
+        ("2026-11", "web", 8),
+        ("2026-11", "数据", 4),
+        (None, "web", 16),
+    ]
+    assert rows(team, "--by=week") == [("2026-W44", 2), ("2026-W45", 12), (None, 16)]
+    assert rows(f"alice={team}", "--by=user") == [("alice", 30)]
+
+
+def test_a_period_is_in_its_zone_and_says_what_it_leaves_out(team):
+    period = [team, "--since=2026-11-01", "--until=2026-11-02", "--tz=Europe/Berlin"]
+    assert rows(*period, "--by=day") == [("2026-11-01", 2), ("2026-11-02", 4)]
+    run = bill(*period, "--max-usd=100")
+    assert "left out: 1." in run.stdout and "1 calls have no time" in run.stderr
+    [row] = csv.DictReader(bill(*period, "--format=csv").stdout.splitlines())
+    assert (row["since"], row["until"], row["tz"]) == ("2026-11-01", "2026-11-02", "Europe/Berlin")
+
+
+@pytest.mark.parametrize("style", ["table", "csv", "json"])
+def test_a_cp1252_console_prints_any_name(team, style):
+    arguments = ["bill", str(team), "--by=project", f"--format={style}"]
+    run = CliRunner(charset="cp1252").invoke(main, arguments)
+    assert run.exit_code == 0
+    assert "数据".encode() in run.stdout_bytes or rb"\u6570\u636e" in run.stdout_bytes
+
+
+def test_local_reads_an_agents_folder_only_when_asked(tmp_path, monkeypatch):
+    (folder := tmp_path / ".claude" / "projects" / "app").mkdir(parents=True)
+    save(folder / "s.jsonl", session(1, 2)[0])
+    monkeypatch.setattr(folders, "local_logs", partial(folders.local_logs, {"HOME": str(tmp_path)}))
+    assert bill().exit_code == 2
+    run = bill("--local", "--format=json")
+    assert f"found claude-code logs in {folder.parent}" in run.stderr
+    printed = json.loads(run.stdout)
+    assert printed["total"]["calls"] == 2 and "list-price equivalent" in printed["notes"][0]
+
+
+def test_the_command_says_why_the_notebooks_price_llama_cpp_higher():
+    assumed = labkit.bill(labkit.load(LOOP), as_model="claude-sonnet-5", assume_writes=True)
+    figure = f"${assumed['usd'].sum():.4f}"
+    assert f"as in the notebooks, it is {figure}." in bill(*PRICED).stdout
+    assert f"{figure} for 9 of 9 calls" in bill(*PRICED, "--assume-writes").stdout
+
+
+def test_an_export_of_120_requests_is_120_calls_in_every_total(tmp_path):
+    lines = ["model,requests,input_uncached,output", "gpt-4o,100,5000,10", "unlisted,20,5000,10"]
+    (path := tmp_path / "usage.csv").write_text("\n".join(lines))
+    traffic, printed = labkit.load(path), json.loads(bill(path, "--format=json").stdout)
+    total, groups = labkit.bill_total(traffic), labkit.spend_by(traffic, "model")
+    for name, expected in [("calls", 120), ("unpriced", 20)]:
+        assert getattr(total, name) == groups[name].sum() == expected
+        assert printed["total"][name] == sum(row[name] for row in printed["rows"]) == expected

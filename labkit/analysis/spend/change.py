@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from labkit.analysis.spend.totals import calls_in, group_keys, unpriced_in
+from labkit.analysis.spend.totals import group_keys
+from labkit.billing.bills import Calls, billed_of
+from labkit.billing.totals import calls_in, left_out
 from labkit.records.usage import INPUTS
 
 TOKENS = [*INPUTS, "output"]
@@ -17,15 +19,20 @@ CAUSES = ["call count", "model mix", "prompt size", "cache hits", "output", "rat
 
 
 class SpendChange(NamedTuple):
-    usd_before: float
+    usd_before: float  # NaN for a period that has calls and no price for any
     usd_after: float
     causes: pd.DataFrame  # a row a cause: usd, and its measure before and after
     groups: pd.DataFrame  # a row a session: usd_before, usd_after, usd_change and each cause's part
-    unpriced: int  # calls of either period that have no price, and so no part in the change
+    unpriced: int  # calls of either period that have no price, and so are in neither bill
 
 
-def spend_change(before: pd.DataFrame, after: pd.DataFrame, *, by: str = "session") -> SpendChange:
-    """Why `after` costs more or less than `before`, both billed turns tables, and who did it."""
+def spend_change(before: Calls, after: Calls, *, by: str = "session") -> SpendChange:
+    """Why the bill `after` is larger or smaller than the bill `before`, and who did it.
+
+    Calls with no price count in "call count", at the earlier average. The cause "no price" then
+    takes them out again, so that they never look like a saving.
+    """
+    before, after = billed_of(before), billed_of(after)
     old, new = _totals(before, by), _totals(after, by)
     # With nothing to compare with, the later calls are their own baseline: all is call count.
     base, latest = (t.groupby(level="model").sum() for t in (new if old.empty else old, new))
@@ -36,15 +43,32 @@ def spend_change(before: pd.DataFrame, after: pd.DataFrame, *, by: str = "sessio
     groups = _steps(new, _expected_calls(base, latest), rates, average).sub(
         _steps(old, _expected_calls(base, base), rates, average), fill_value=0
     )
-    causes = pd.DataFrame({"usd": groups.sum()}).rename_axis("cause")
-    causes = causes.join(_measures(old, new))
+    measures = _measures(old, new)
     if not (old["fees"].any() or new["fees"].any()):
-        causes, groups = causes.drop("tool fees"), groups.drop(columns="tool fees")
-    was, now = (t["usd"].groupby(level=0).sum().reindex(groups.index).fillna(0) for t in (old, new))
-    sums = pd.DataFrame({"usd_before": was, "usd_after": now, "usd_change": now - was})
+        groups = groups.drop(columns="tool fees")
+    unpriced = [left_out(t).groupby(group_keys(t, by)).sum() for t in (before, after)]
+    counts = [int(each.sum()) for each in unpriced]
+    if any(counts):
+        hidden = unpriced[1].sub(unpriced[0], fill_value=0) * average
+        groups = groups.reindex(groups.index.union(hidden.index), fill_value=0.0)
+        groups["no price"] = 0 - hidden.reindex(groups.index, fill_value=0)
+        groups["call count"] -= groups["no price"]
+        measures.loc["call count", ["before", "after"]] += counts
+        measures.loc["no price"] = ["calls with no price", *counts]
+    causes = pd.DataFrame({"usd": groups.sum()}).rename_axis("cause").join(measures)
+    was, now = _bills(old, unpriced[0], groups.index), _bills(new, unpriced[1], groups.index)
+    change = now.fillna(0) - was.fillna(0)  # in the priced calls, which the causes add up to
+    sums = pd.DataFrame({"usd_before": was, "usd_after": now, "usd_change": change})
     groups = sums.join(groups).sort_values("usd_change", key=abs, ascending=False, kind="stable")
-    unpriced = unpriced_in(before).sum() + unpriced_in(after).sum()
-    return SpendChange(was.sum(), now.sum(), causes, groups.rename_axis(by), int(unpriced))
+    usd_before = old["usd"].sum(min_count=int(counts[0] > 0))
+    usd_after = new["usd"].sum(min_count=int(counts[1] > 0))
+    return SpendChange(usd_before, usd_after, causes, groups.rename_axis(by), sum(counts))
+
+
+def _bills(totals: pd.DataFrame, unpriced: pd.Series, groups: pd.Index) -> pd.Series:
+    """Each group's dollars: zero if it made no call, and missing if none of its calls is priced."""
+    usd = totals["usd"].groupby(level=0).sum().reindex(groups)
+    return usd.mask(usd.isna() & (unpriced.reindex(groups, fill_value=0) == 0), 0)
 
 
 def _totals(billed: pd.DataFrame, by: str) -> pd.DataFrame:
