@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from labkit.records.card import card
 from labkit.records.reply import Reply
 
-Protocol = Literal["chat", "responses", "anthropic", "gemini", "ollama", "bedrock"]
+Protocol = Literal["chat", "responses", "anthropic", "gemini", "ollama", "bedrock", "interactions"]
 Origin = Literal["recorded", "logged", "converted", "constructed"]
 Ending = Literal["complete", "timeout", "client_disconnect", "server_disconnect", "connect_failed"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from labkit.records import Call, Protocol
 from labkit.sources.file import File, Json
-from labkit.sources.http import bytes_of, generation, headers_of
+from labkit.sources.http import bytes_of, headers_of, paid
 from labkit.wire import assemble
 from labkit.wire.exchange import protocol_of_body, protocol_of_event
 from labkit.wire.framing import Framer
@@ -52,7 +52,7 @@ def read(file: File) -> Iterator[Call]:
     for piece in pieces or _streams(body, protocol):
         call = Call(status=status, headers=dict(headers), body=piece)
         call.protocol = protocol_of_body(piece) or protocol
-        yield from generation(call)
+        yield from paid(call)
 
 
 def _whole_replies(file: File, protocol: Protocol) -> Iterator[bytes] | None:

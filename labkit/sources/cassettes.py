@@ -7,7 +7,8 @@ from typing import Any
 from labkit.records import Call
 from labkit.sources.fields import moment
 from labkit.sources.file import File, Json
-from labkit.sources.http import bytes_of, generation, headers_of
+from labkit.sources.http import bytes_of, headers_of, paid
+from labkit.sources.settle import settled
 from labkit.wire.jsontext import dig, string
 
 _YAML = re.compile(
@@ -31,9 +32,21 @@ def read(file: File) -> Iterator[Call]:
         if "when" in document:
             return _httpmock(document["when"], document["then"])
         listed = document.get("interactions") or document.get("http_interactions") or []
-        return file.entries(_interaction, listed)
+        return file.entries(interaction, listed)
 
-    return file.each(cassette, documents(file) if is_yaml(file.head) else file.records())
+    def interaction(entry: Json) -> Iterator[Call]:
+        nonlocal others
+        if "request" in entry:
+            return _interaction(entry)
+        others += 1
+        return iter(())
+
+    others = 0
+    found = documents(file) if is_yaml(file.head) else file.records()
+    yield from settled(file, file.each(cassette, found))
+    if others:
+        reason = f"{others:,} entries have no HTTP request, as those of sockets and gRPC do not"
+        file.problems.append((None, f"{reason}; they are not read"))
 
 
 def _interaction(entry: Json) -> Iterator[Call]:
@@ -56,7 +69,7 @@ def _interaction(entry: Json) -> Iterator[Call]:
         # go-vcr times the round trip, which ends with the headers, before the body is read.
         first_byte=_go_seconds(response.get("duration")),
     )
-    return generation(call)
+    return paid(call)
 
 
 def _body(message: Json) -> bytes | None:
@@ -78,7 +91,8 @@ def _httpmock(when: Json, then: Json) -> Iterator[Call]:
     def body(message: Json) -> bytes | None:
         if "body_base64" in message:
             return bytes_of(message["body_base64"], encoded=True)
-        return bytes_of(message.get("body") or message.get("json_body"))
+        encoded = message.get("body_encoding") == "base64"
+        return bytes_of(message.get("body") or message.get("json_body"), encoded=encoded)
 
     call = Call(
         format="httpmock",
@@ -90,4 +104,4 @@ def _httpmock(when: Json, then: Json) -> Iterator[Call]:
         headers=headers_of(then.get("header")),
         body=body(then),
     )
-    return generation(call)
+    return paid(call)

@@ -11,7 +11,8 @@ from labkit.wire.usage import count, total
 
 _FINISHES: dict[str, Finish] = {
     word.lower().replace("_", ""): finish
-    for words in FINISHES.values()
+    for protocol, words in FINISHES.items()
+    if protocol != "interactions"  # its `incomplete` means a token limit, unlike a log's
     for word, finish in words.items()
 } | {"aborted": "incomplete"}
 

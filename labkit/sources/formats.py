@@ -15,6 +15,7 @@ from labkit.sources.file import MISSHAPEN, File, Refusal
 from labkit.sources.http import decompress
 from labkit.sources.logs import batches, claude_tap, exports, langfuse, litellm
 from labkit.sources.logs.cells import Cells
+from labkit.sources.settle import settled
 from labkit.wire import interpret
 from labkit.wire.jsontext import loads
 
@@ -108,6 +109,6 @@ def _recorded(file: File) -> Iterator[Call]:
     def calls(line: msgspec.Raw) -> list[Call]:
         call = recording.decode(bytes(line))
         decompress(call)
-        return [call] if interpret(call) else []
+        return [call] if interpret(call) or call.kind != "generation" else []
 
-    return file.each(calls, file.records(_RAW))
+    return settled(file, file.each(calls, file.records(_RAW)))

@@ -6,7 +6,8 @@ from typing import Any
 from labkit.records import Call, Origin
 from labkit.sources.fields import amount, moment
 from labkit.sources.file import File, Json
-from labkit.sources.http import bytes_of, generation, headers_of
+from labkit.sources.http import bytes_of, headers_of, paid
+from labkit.sources.settle import settled
 from labkit.sources.websocket import socket_calls
 from labkit.wire.jsontext import dig, loads, objects, string
 
@@ -21,7 +22,7 @@ def read(file: File) -> Iterator[Call]:
         origin: Origin = "constructed" if made_up else "recorded"
         return file.entries(lambda entry: _calls(entry, origin), record["log"]["entries"])
 
-    return file.each(archive, file.records())
+    return settled(file, file.each(archive, file.records()))
 
 
 def _calls(entry: Json, origin: Origin) -> Iterator[Call]:
@@ -46,7 +47,7 @@ def _calls(entry: Json, origin: Origin) -> Iterator[Call]:
     )
     if messages := objects(entry.get("_webSocketMessages")):
         return socket_calls(call, _events(messages, "send"), _events(messages, "receive"))
-    return generation(call)
+    return paid(call)
 
 
 def _events(messages: list[Json], direction: str) -> list[Json]:

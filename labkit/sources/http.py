@@ -13,8 +13,8 @@ from labkit.wire.credentials import without_credentials
 from labkit.wire.jsontext import dumps, mend
 
 
-def generation(call: Call) -> Iterator[Call]:
-    """The call, decompressed and without credentials, unless it is something like an embedding."""
+def paid(call: Call) -> Iterator[Call]:
+    """The call, decompressed and without credentials, unless it is something free."""
     if call.status is not None and not 100 <= call.status < 1000:
         raise ValueError(f"{call.status} is not an HTTP status")
     decompress(call)
@@ -23,7 +23,7 @@ def generation(call: Call) -> Iterator[Call]:
         with suppress(ValueError):  # cassette filters put words in place of dates
             call.started = moment(call.headers.get("date"))
     call = without_credentials(call)
-    if interpret(call):
+    if interpret(call) or call.kind != "generation":
         yield call
 
 

@@ -18,7 +18,8 @@ class _Loader(yaml.CSafeLoader):
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node, deep=True)
         if isinstance(node, yaml.SequenceNode):
-            return self.construct_sequence(node, deep=True)
+            items = self.construct_sequence(node, deep=True)
+            return items[0] if tag.endswith(".istr") else items  # aiohttp's name of a header
         return self.construct_yaml_binary(node) if tag.endswith("binary") else node.value
 
 

@@ -1,29 +1,58 @@
-"""Make sense of one HTTP exchange: is it a generation call, in which protocol, with what reply?"""
+"""Make sense of one HTTP exchange: what kind of call is it, in which protocol, with what reply?"""
 
 import re
+from codecs import BOM_UTF8
 from typing import Any
 from urllib.parse import unquote
 
-from labkit.records import Call, Protocol, Reply
+from labkit.records import Call, Protocol, Reply, Usage
+from labkit.wire.endpoints import (
+    BY_MODEL,
+    FREE,
+    UNKNOWN,
+    counts_in,
+    kind_of_model,
+    kind_of_path,
+    reply_in,
+)
 from labkit.wire.errors import classify, failure, retry_after
-from labkit.wire.framing import Framer
-from labkit.wire.jsontext import dig, loads, string
+from labkit.wire.fees import has_unlisted_fee
+from labkit.wire.framing import STRAY, Framer
+from labkit.wire.jsontext import dig, loads, objects, string
 from labkit.wire.stream import assemble
+from labkit.wire.usage import read_usage
 
+POLL = "background"  # the kind of a response that tells of a call which began earlier
+_PATH = re.compile(r"(?:\w+://[^/?#]*)?([^?#]*)")
 _PATHS: dict[str, Protocol] = {
     "/completions": "chat",
     "/responses": "responses",
     "(?<!/threads)/messages": "anthropic",
     ":(stream)?generatecontent": "gemini",
+    "/interactions": "interactions",
     "/api/(chat|generate)": "ollama",
     "/converse(-stream)?": "bedrock",
 }
 _WRAPPERS = re.compile(r"(/invoke(-with-response-stream)?|rawpredict)$")
 _NOT_GENERATION = re.compile(r"/threads/|/cancel$|/batches|/operations/")
+_POLLS = re.compile(r"/(responses|interactions|completions|threads/[^/]+/runs)/[^/]+(/\w+)?$")
+# They state limits, prices, balances or counts that another call holds.
+_LOOK_UPS = re.compile(
+    r"/(models|cachedcontents|threads|api/(tags|ps))(/|$)|/(key|credits|generation)$"
+)
+_MODEL_IN_FORM = re.compile(rb'; name="model"\r?\n(?:[-\w]+:.*\n)*\r?\n([^\r\n]{1,200})')
+_HEADERS = {
+    "input-token-count": "inputTokens",
+    "output-token-count": "outputTokens",
+    "cache-read-input-token-count": "cacheReadInputTokens",
+    "cache-write-input-token-count": "cacheWriteInputTokens",
+}
 _MODEL_IN_PATH = re.compile(
     r"/model/(.+)/(?:converse|invoke)[-\w]*$|/models/([^:]+):\w+$|/deployments/([^/]+)/"
+    r"|/(?:ai/run|workers-ai)/(@.+)"
 )
 _ANTHROPIC_EVENT = re.compile(r"message(_start|_delta|_stop)?|content_block_\w+")
+_INTERACTION_EVENT = re.compile(r"(interaction|step)\.")
 _GEMINI_KEYS = {"candidates", "promptFeedback", "usageMetadata"}
 _BEDROCK_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"}
 _SNIFFED = 16_384  # bytes framed at a time while looking for a telling event
@@ -36,22 +65,64 @@ _ENDINGS = {
 
 
 def interpret(call: Call) -> bool:
-    """Fill in a call's protocol, requested model and reply from its bytes.
+    """Fill in a call's kind, protocol, requested model and reply from its bytes.
 
-    Returns False for anything but a generation call, such as an embedding or a listing.
+    Returns whether it is a generation call. Any other exchange that may have been paid for gets
+    another `kind`, and a free one, such as a listing, is left as it was.
     """
-    path = unquote(re.split("[?#]", call.url or "")[0]).rstrip("/")
-    if (call.method or "POST").upper() != "POST" or _NOT_GENERATION.search(path):
+    path = path_of(call)
+    kind = call.kind if call.kind != "generation" else _kind(call, path.lower())
+    if kind == FREE:
         return False
-    call.protocol = call.protocol or _protocol(call, path.lower())
-    if call.protocol is None:
-        return False
+    model = call.model or _model(call, path)
+    if kind == "generation" and call.protocol:
+        reply = _reply(call, call.protocol)
+    elif kind == POLL:
+        reply = _polled(call)
+    elif kind == UNKNOWN:
+        reply = Reply() if (call.status or 0) >= 300 else counts_in(_events(call))
+        if reply.usage is None:
+            return False
+    else:
+        reply = _usage_only(call, kind_of_model(model) if kind == BY_MODEL else kind)
+        if not (model or reply.usage or reply.model or call.kind == kind):
+            return False  # some other service has an endpoint of the same name
+    call.kind = kind_of_model(model) if kind == BY_MODEL else kind
+    call.model, call.reply = model, reply
+    if reply.usage and has_unlisted_fee(call):
+        reply.usage.add_caveat("unlisted_fee")
+    if reply.usage and call.headers.get("x-labkit-replay") == "other-request":
+        reply.usage.add_caveat("replayed_for_another")
+    return call.kind == "generation"
+
+
+def path_of(call: Call) -> str:
+    """The URL without its host, query or last slash."""
+    return unquote(_PATH.match(call.url or "")[1]).rstrip("/")  # type: ignore[index]
+
+
+def _kind(call: Call, path: str) -> str:
+    """The kind of an exchange. A generation call also gets its protocol."""
+    posted = (call.method or "POST").upper() == "POST"
+    if _POLLS.search(path) and (not posted or path.endswith(("/cancel", "/submit_tool_outputs"))):
+        return POLL
+    if not posted:
+        return FREE if _LOOK_UPS.search(path) else UNKNOWN
+    listed = kind_of_path(path)
+    if listed in (None, BY_MODEL) and not _NOT_GENERATION.search(path):
+        call.protocol = call.protocol or _protocol(call, path)
+        if call.protocol:
+            return "generation"
+    return listed or UNKNOWN
+
+
+def _model(call: Call, path: str) -> str | None:
     in_path = _MODEL_IN_PATH.search(path)
     named = next(filter(None, in_path.groups())) if in_path else None
-    in_body = string(dig(call.request_json, "model"))
-    call.model = call.model or (in_body or named if "/deployments/" in path else named or in_body)
-    call.reply = _reply(call, call.protocol)
-    return True
+    in_body = string(dig(call.request_json, "model") or dig(call.request_json, "agent"))
+    if call.request_json is None and (in_form := _MODEL_IN_FORM.search(call.request or b"")):
+        in_body = in_form[1].decode(errors="replace")
+    return in_body or named if "/deployments/" in path else named or in_body
 
 
 def protocol_of_path(path: str) -> Protocol | None:
@@ -98,6 +169,10 @@ def protocol_of_event(event: Any) -> Protocol | None:
         return "chat"
     if kind.startswith("response.") or event.get("object") == "response":
         return "responses"
+    if event.get("object") == "interaction" or _INTERACTION_EVENT.match(
+        str(event.get("event_type"))
+    ):
+        return "interactions"
     if _ANTHROPIC_EVENT.fullmatch(kind) and (kind != "message" or "stop_reason" in event):
         return "anthropic"
     if _GEMINI_KEYS & (inner if isinstance(inner, dict) else event).keys():
@@ -110,15 +185,12 @@ def protocol_of_event(event: Any) -> Protocol | None:
 
 
 def _reply(call: Call, protocol: Protocol) -> Reply:
-    body, broke = call.body or b"", _ENDINGS.get(call.ended or "")
-    if call.status and call.status >= 300:
-        decoded = loads(body.removeprefix(b"\xef\xbb\xbf")) or _framed_error(body)
-        return Reply(finish="error", error=classify(call.status, decoded, call.headers))
-    if not call.status and broke and not body:
-        return Reply(finish="error", error=failure(*broke))
+    if failed := _failure(call):
+        return failed
     if call.body is None:
         return Reply()  # the recorder left the body out, so nothing is known
-    reply = assemble(body, protocol)
+    reply, broke = assemble(call.body, protocol), _ENDINGS.get(call.ended or "")
+    reply.usage = reply.usage or _usage_in_headers(call)
     if reply.error:
         if broke and (broke[0] == "cancelled" or reply.error.kind == "billed_decode"):
             reply.finish, reply.error = "incomplete", failure(*broke)
@@ -128,8 +200,41 @@ def _reply(call: Call, protocol: Protocol) -> Reply:
     return reply
 
 
-def _framed_error(body: bytes) -> Any:
-    """An error body that is not plain JSON: the event in it, or else its text."""
+def _usage_only(call: Call, kind: str) -> Reply:
+    return _failure(call) or reply_in(_events(call), kind, _usage_in_headers(call))
+
+
+def _polled(call: Call) -> Reply:
+    """What a client is told when it asks after a call that it began earlier."""
+    if (call.status or 0) >= 300:
+        return Reply()
+    if protocol := protocol_of_body(call.body or b""):
+        return assemble(call.body or b"", protocol)
+    return reply_in(_events(call), "assistant")
+
+
+def _usage_in_headers(call: Call) -> Usage | None:
+    """Bedrock counts the tokens of every model, whatever the model's own body holds."""
+    if "x-amzn-bedrock-input-token-count" not in call.headers:
+        return None
+    stated = {key: call.headers.get(f"x-amzn-bedrock-{name}") for name, key in _HEADERS.items()}
+    return read_usage("bedrock", stated)
+
+
+def _failure(call: Call) -> Reply | None:
+    """The reply to a call that was refused or never answered."""
+    body = call.body or b""
+    if call.status and call.status >= 300:
+        decoded = loads(body.removeprefix(BOM_UTF8)) or next(iter(_events(call)), None)
+        cause = decoded or body[:4000].decode(errors="replace")
+        return Reply(finish="error", error=classify(call.status, cause, call.headers))
+    if not call.status and not body and (broke := _ENDINGS.get(call.ended or "")):
+        return Reply(finish="error", error=failure(*broke))
+    return None
+
+
+def _events(call: Call) -> list[dict[str, Any]]:
+    """The JSON objects of a response, streamed or whole."""
     framer = Framer()
-    events = [loads(data) for _, data in framer.feed(body) + framer.close()]
-    return next((e for e in events if isinstance(e, dict)), body[:4000].decode(errors="replace"))
+    framed = framer.feed(call.body or b"") + framer.close()
+    return objects([loads(data) for name, data in framed if name != STRAY])

@@ -39,6 +39,14 @@ _WORDS: dict[Protocol, dict[Finish, str]] = {
         "TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE PUP_LIMITED_DISABLED 9",
         "unknown": "OTHER IMAGE_OTHER FINISH_REASON_UNSPECIFIED",
     },
+    "interactions": {
+        "stop": "completed idle",
+        "tool_calls": "requires_action",
+        "length": "incomplete budget_exceeded",
+        "pause": "requires_continuation",
+        "error": "failed cancelled",
+        "incomplete": "queued in_progress",
+    },
     "ollama": {"stop": "stop", "length": "length"},
     "bedrock": _ANTHROPIC
     | {

@@ -6,17 +6,28 @@ from typing import Any
 
 from labkit.records import COUNTS, Pass, Protocol, Usage
 from labkit.wire.jsontext import dig, objects, string
+from labkit.wire.known import OPENAI_COUNTS, USAGE_KEYS
 
 Json = dict[str, Any]
 MAX_COUNT = 10**15
+_OPENAI_NAMES = {path: name for name, paths in OPENAI_COUNTS.items() for path in paths.split()}
+_TOTALS = ("total_tokens", "totalTokenCount", "totalTokens")
 
 
 def read_usage(protocol: Protocol, raw: Any) -> Usage | None:
-    """None when the object is absent or holds no token count."""
+    """None when the object is absent or holds no count.
+
+    `unread` names the counts that have no rule, and a stated total that the others do not reach.
+    """
     if not isinstance(raw, dict):
         return None
     usage = _READERS[protocol](raw)
-    if usage.input is None and usage.output is None:
+    usage.add_unread(*USAGE_KEYS[protocol].unread(raw))
+    ours = total(usage.input, usage.output)
+    for key in _TOTALS:
+        if key in raw and (_count(raw[key]) or 0) > (ours or 0):
+            usage.add_unread(key)
+    if ours is None and not usage.unread:
         return None
     usage.raw = raw
     return usage
@@ -25,12 +36,15 @@ def read_usage(protocol: Protocol, raw: Any) -> Usage | None:
 def count(raw: Any, *paths: str) -> int | None:
     """The first of the dotted paths that holds a token count."""
     for path in paths:
-        value = dig(raw, *path.split("."))
-        if isinstance(value, str) and re.fullmatch("[0-9]{1,15}", value):
-            return int(value)
-        if type(value) in (int, float) and 0 <= value < MAX_COUNT:
-            return int(value)
+        if (found := _count(dig(raw, *path.split(".")))) is not None:
+            return found
     return None
+
+
+def _count(value: Any) -> int | None:
+    if type(value) in (int, float):
+        return int(value) if 0 <= value < MAX_COUNT else None
+    return int(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,15}", value) else None
 
 
 def total(*counts: int | None) -> int | None:
@@ -40,64 +54,33 @@ def total(*counts: int | None) -> int | None:
 
 
 def _openai(raw: Json) -> Usage:
-    """Chat and Responses differ only in their names, and gateways mix the two."""
-    merged = raw | {
-        "in": raw.get("prompt_tokens_details") or raw.get("input_tokens_details"),
-        "out": raw.get("completion_tokens_details") or raw.get("output_tokens_details"),
-        "tools": raw.get("server_side_tool_usage_details") or raw.get("server_tool_use"),
-    }
-
-    def get(paths: str) -> int | None:
-        found = [count(merged, path) for path in paths.split()]
-        return max((value for value in found if value is not None), default=None)
-
-    prompt, output = get("prompt_tokens input_tokens"), get("completion_tokens output_tokens")
-    reasoning, stated = get("out.reasoning_tokens reasoning_tokens"), get("total_tokens")
-    read = get(
-        "in.cached_tokens prompt_cache_hit_tokens cached_tokens cache_read_input_tokens "
-        "num_cached_tokens"
-    )
-    write = get(
-        "in.cache_write_tokens in.cache_creation_input_tokens in.cache_creation_tokens "
-        "cache_creation_input_tokens"
-    )
-    cached = (read or 0) + (write or 0)
+    found: dict[str, Any] = {}
+    _gather(raw, "", found)
+    prompt, stated = found.pop("prompt", None), found.pop("stated", None)
+    usage = Usage(**found, tier=string(raw.get("service_tier")))
+    output, reasoning, read = usage.output, usage.reasoning, usage.cache_read or 0
+    cached = read + (usage.cache_write or 0)
     gap = 0 if stated is None or prompt is None or output is None else stated - prompt - output
     outside = bool(cached) and gap in (cached, cached + (reasoning or 0)) and gap != reasoning
-    if prompt is not None and not outside and (read or 0) <= prompt:
+    if prompt is not None and not outside and read <= prompt:
         # Where the reads and writes do not both fit, the same tokens were reported as both.
-        prompt -= cached if cached <= prompt else read or 0
+        prompt -= cached if cached <= prompt else read
     gap -= cached if outside else 0
     if gap > 0 and reasoning in (gap, None):
-        output, reasoning = total(output, gap), gap
-    reported, upstream = _costs(raw)
-    return Usage(
-        input_uncached=prompt,
-        cache_read=read,
-        cache_write=write,
-        output=output,
-        reasoning=reasoning,
-        cache_write_1h=get(
-            "in.cache_write_tokens_details.ttl_1h_tokens cache_creation.ephemeral_1h_input_tokens "
-            "in.cache_creation_token_details.ephemeral_1h_input_tokens"
-        ),
-        cache_write_12h=get("in.cache_write_tokens_details.ttl_12h_tokens"),
-        input_audio=get("in.audio_tokens"),
-        input_image=get("in.image_tokens"),
-        input_video=get("in.video_tokens"),
-        cache_read_audio=get("in.cached_tokens_details.audio_tokens"),
-        cache_read_image=get("in.cached_tokens_details.image_tokens"),
-        output_audio=get("out.audio_tokens"),
-        output_image=get("out.image_tokens"),
-        web_searches=get("tools.web_search_calls tools.web_search_requests num_search_queries"),
-        x_searches=get("tools.x_search_calls"),
-        attachment_searches=get("tools.document_search_calls"),
-        file_searches=get("tools.file_search_calls"),
-        code_executions=get("tools.code_interpreter_calls"),
-        tier=string(raw.get("service_tier")),
-        usd_reported=reported,
-        usd_upstream=upstream,
-    )
+        usage.output, usage.reasoning = total(output, gap), gap
+    usage.input_uncached = prompt
+    usage.usd_reported, usage.usd_upstream = _costs(raw)
+    return usage
+
+
+def _gather(raw: Json, head: str, found: dict[str, int]) -> None:
+    """Each of OPENAI_COUNTS that `raw` holds. Where it has two names, the larger counts."""
+    for key, value in raw.items():
+        if isinstance(value, dict):
+            if head.count(".") < 2:
+                _gather(value, f"{head}{key}.", found)
+        elif (name := _OPENAI_NAMES.get(f"{head}{key}")) and (n := _count(value)) is not None:
+            found[name] = max(n, found.get(name, 0))
 
 
 def _costs(raw: Json) -> tuple[float | None, float | None]:
@@ -143,34 +126,62 @@ def _anthropic_counts(raw: Json) -> Usage:
 
 
 def _gemini(raw: Json) -> Usage:
-    def share(details: str, modality: str) -> int | None:
-        rows = [row for row in objects(raw.get(details)) if row.get("modality") == modality]
-        return total(*(count(row, "tokenCount") for row in rows))
-
     prompt, tools = count(raw, "promptTokenCount"), count(raw, "toolUsePromptTokenCount")
     read, thoughts = count(raw, "cachedContentTokenCount"), count(raw, "thoughtsTokenCount")
     output = count(raw, "candidatesTokenCount", "responseTokenCount")
     inside = count(raw, "totalTokenCount") == total(prompt, tools, output) and output is not None
     tier = string(raw.get("serviceTier")) or string(raw.get("trafficType")) or ""
+    written = raw.get("candidatesTokensDetails") or raw.get("responseTokensDetails")
+    sent = raw.get("promptTokensDetails") or raw.get("promptTokenDetails")
     return Usage(
         input_uncached=total(prompt and max(0, prompt - (read or 0)), tools),
         cache_read=read,
         output=output if inside else total(output, thoughts),
         reasoning=thoughts,
-        input_audio=share("promptTokensDetails", "AUDIO"),
-        input_image=share("promptTokensDetails", "IMAGE"),
-        input_video=share("promptTokensDetails", "VIDEO"),
-        cache_read_audio=share("cacheTokensDetails", "AUDIO"),
-        cache_read_image=share("cacheTokensDetails", "IMAGE"),
-        cache_read_video=share("cacheTokensDetails", "VIDEO"),
-        output_audio=share("candidatesTokensDetails", "AUDIO"),
-        output_image=share("candidatesTokensDetails", "IMAGE"),
+        **_media(sent, raw.get("cacheTokensDetails"), written),
         tier=tier.lower().removeprefix("on_demand_").replace("on_demand", "standard") or None,
     )
 
 
+def _media(sent: Any, cached: Any, written: Any) -> Json:
+    """The shares of sound, images and video in Google's three lists of counts by modality."""
+    shares: Json = {}
+    for side, rows in (("input", sent), ("cache_read", cached), ("output", written)):
+        for row in objects(rows):
+            name = f"{side}_{str(row.get('modality')).lower()}"
+            tokens = count(row, "tokenCount", "tokens")
+            if name in Usage.__struct_fields__ and name.endswith(("audio", "image", "video")):
+                shares[name] = total(shares.get(name), tokens)
+            elif name == "output_video" and tokens:
+                shares["unread"] = "output video tokens"
+    return shares
+
+
+def _interactions(raw: Json) -> Usage:
+    prompt, read = count(raw, "total_input_tokens"), count(raw, "total_cached_tokens")
+    thoughts = count(raw, "total_thought_tokens", "total_reasoning_tokens")
+    uncached = prompt and max(0, prompt - (read or 0))
+    usage = Usage(
+        input_uncached=total(uncached, count(raw, "total_tool_use_tokens")),
+        cache_read=read,
+        output=total(count(raw, "total_output_tokens"), thoughts),
+        reasoning=thoughts,
+        **_media(
+            *(raw.get(f"{side}_tokens_by_modality") for side in ("input", "cached", "output"))
+        ),
+    )
+    for row in objects(raw.get("grounding_tool_count")):
+        if row.get("type") == "google_search":
+            usage.web_searches = total(usage.web_searches, count(row, "count"))
+        elif count(row, "count"):
+            usage.add_unread("grounding_tool_count[].count")
+    return usage
+
+
 def _ollama(raw: Json) -> Usage:
-    return Usage(input_uncached=count(raw, "prompt_eval_count"), output=count(raw, "eval_count"))
+    prompt, read = count(raw, "prompt_eval_count"), count(raw, "prompt_eval_cached_count")
+    uncached = prompt and max(0, prompt - (read or 0))
+    return Usage(input_uncached=uncached, cache_read=read, output=count(raw, "eval_count"))
 
 
 def _bedrock(raw: Json) -> Usage:
@@ -189,6 +200,7 @@ _READERS: dict[Protocol, Callable[[Json], Usage]] = {
     "responses": _openai,
     "anthropic": _anthropic,
     "gemini": _gemini,
+    "interactions": _interactions,
     "ollama": _ollama,
     "bedrock": _bedrock,
 }

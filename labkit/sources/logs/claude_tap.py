@@ -1,24 +1,66 @@
-"""claude-tap and claude-trace: a request and its response on each line."""
+"""claude-tap and claude-trace: a request and its response on each line, or in a bundle."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from labkit.records import Call
+from labkit.balance import Known
+from labkit.records import Call, Usage
 from labkit.sources.fields import amount, elapsed, moment, tokens
-from labkit.sources.file import File, Json
-from labkit.sources.http import bytes_of, generation, headers_of
+from labkit.sources.file import MAX_RECORD, MIB, File, Json, Refusal
+from labkit.sources.http import bytes_of, headers_of, paid
+from labkit.sources.settle import settled
 from labkit.sources.websocket import socket_calls
 from labkit.wire.jsontext import dig, dumps, objects, string
+
+# The default export holds each long part of a body once, and refers to it by its hash.
+_BUNDLE, _PACKED = "__claude_tap_compact_trace__", "__claude_tap_compact_record__"
+_REFERENCE = "__claude_tap_blob_ref__"
+_RECORD = Known(
+    used="response.body.* response.body[]* response.sse_events[]* response.ws_events[]*",
+    ignored="request.* response.headers.*",
+)
 
 
 def matches(record: Json) -> bool:
     where = dig(record, "request", "path") or dig(record, "request", "url")
-    return isinstance(where, str) and "response" in record
+    return _BUNDLE in record or (isinstance(where, str) and "response" in record)
 
 
 def read(file: File) -> Iterator[Call]:
-    return file.each(_calls, file.records())
+    def calls(record: Json) -> Iterator[Call]:
+        if _BUNDLE not in record:
+            return _calls(record)
+        if (version := dig(record, _BUNDLE, "version")) != 1:
+            raise Refusal(f"only version 1 of claude-tap's export is read, not {version!r:.20}")
+        blobs = {key: dig(blob, "payload") for key, blob in (record.get("blobs") or {}).items()}
+        sizes = {key: len(dumps(payload)) for key, payload in blobs.items()}
+        return file.entries(lambda each: _calls(_unpacked(each, blobs, sizes)), record["records"])
+
+    return settled(file, file.each(calls, file.records()))
+
+
+def _unpacked(packed: Json, blobs: Json, sizes: dict[str, int]) -> Json:
+    """A record of a bundle. A reference stands for a field of a body, or for an item of one."""
+    size = 0
+
+    def resolved(value: Any) -> Any:
+        nonlocal size
+        if (key := dig(value, _REFERENCE, "hash")) is None:
+            return value
+        if key not in blobs:
+            raise ValueError(f"the export lacks the part {key}")
+        if (size := size + sizes[key]) > MAX_RECORD:
+            raise ValueError(f"a record expands past the limit of {MAX_RECORD // MIB} MiB")
+        return blobs[key]
+
+    if _PACKED not in packed:
+        return packed
+    record: Json = packed["record"]
+    for body in objects([dig(record, side, "body") for side in ("request", "response")]):
+        for name, value in body.items():
+            body[name] = list(map(resolved, value)) if isinstance(value, list) else resolved(value)
+    return record
 
 
 def _calls(record: Json) -> Iterator[Call]:
@@ -47,12 +89,15 @@ def _calls(record: Json) -> Iterator[Call]:
         found = socket_calls(call, sent, received)
     else:
         call.method = None if call.method == "WEBSOCKET" else call.method
-        found = generation(call)
+        found = paid(call)
     stamp = string(record.get("request_id") or record.get("id") or record.get("logged_at"))
     for number, each in enumerate(found):
         each.call_id = stamp and f"tap:{stamp}:{written or call.started}:{number}:{each.reply.id}"
         each.reply.streamed |= dig(each.request_json, "stream") is True
         each.subscription = each.host == "chatgpt.com" or None
+        if not number and (unread := _RECORD.strays(record)):
+            each.reply.usage = each.reply.usage or Usage()
+            each.reply.usage.add_unread(*unread)
         yield each
 
 

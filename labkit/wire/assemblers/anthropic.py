@@ -16,19 +16,19 @@ DELTAS: dict[str, tuple[Kind, str]] = {
 IGNORED = {"ping", "citations_delta", "vertex_event"}
 
 
-class _Text(Struct, tag="text_delta", gc=False):
+class _Text(Struct, tag="text_delta", forbid_unknown_fields=True, gc=False):
     text: str
 
 
-class _Arguments(Struct, tag="input_json_delta", gc=False):
+class _Arguments(Struct, tag="input_json_delta", forbid_unknown_fields=True, gc=False):
     text: str = field(name="partial_json")
 
 
-class _Thinking(Struct, tag="thinking_delta", gc=False):
+class _Thinking(Struct, tag="thinking_delta", forbid_unknown_fields=True, gc=False):
     text: str = field(name="thinking")
 
 
-class _PlainDelta(Struct, gc=False):
+class _PlainDelta(Struct, forbid_unknown_fields=True, gc=False):
     type: Literal["content_block_delta"]
     index: int
     delta: _Text | _Arguments | _Thinking
@@ -87,9 +87,8 @@ class Anthropic(Assembler):
             self._stop(index)
 
     def _outcome_fields(self, fields: Json) -> None:
-        """Usage is cumulative: each field that is not null overwrites the one before."""
         self.raw_finish = string(fields.get("stop_reason")) or self.raw_finish
-        self.raw_usage |= {k: v for k, v in (fields.get("usage") or {}).items() if v is not None}
+        self.add_usage(fields.get("usage"))
         self.diagnostics |= fields.get("diagnostics") or {}
 
     def _block(self, index: Any, block: Json) -> None:

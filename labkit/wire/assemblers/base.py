@@ -22,6 +22,7 @@ from labkit.wire.errors import classify, failure
 from labkit.wire.finish import neutral_finish
 from labkit.wire.framing import COMMENT, DONE, STRAY, Event
 from labkit.wire.jsontext import dumps, loads, mend, parse_arguments, string
+from labkit.wire.known import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.wire.usage import count, read_usage
 
 Json = dict[str, Any]
@@ -92,10 +93,14 @@ class Assembler:
         self.tier: str | None = None
         self.raw_finish: str | None = None
         self.raw_usage: Json = {}
+        self.metrics: Any = None  # Bedrock's own counts, on a stream in the model's protocol
+        self.unread: dict[str, None] = {}  # counts that no rule knows, from any event
+        self.unlisted_fee = False
         self.diagnostics: Json = {}
         self.failure: Any = None  # the event that reported an error
         self.ended = False  # the terminal event has come
         self.closed = False  # `[DONE]` has come
+        self.closed_at = 0  # in which frame
         self.whole = False  # the body was one document, not a stream
         self.frame = -1
         self.decoded = 0
@@ -127,6 +132,8 @@ class Assembler:
             self._not_an_event(name, data)
             return
         self.decoded += 1
+        self.metrics = event.get(METRICS) or self.metrics
+        self._report(EVENT_KEYS[self.protocol].strays(event))
         try:
             self.handle(event, name)
         except MISSHAPEN:
@@ -137,7 +144,7 @@ class Assembler:
         if name == COMMENT:
             self.note("comment", text)
         elif data.strip() == DONE:
-            self.closed = True
+            self.closed, self.closed_at = True, self.frame
             self.end_calls()
         elif name == b"error":
             self.failure = text
@@ -175,15 +182,36 @@ class Assembler:
         self.model, self.id = string(model) or self.model, string(id) or self.id
         self.created = count({"at": created}, "at") or self.created
 
+    def add_usage(self, raw: Any) -> None:
+        """Usage is cumulative: each field that is not null overwrites the one before."""
+        if isinstance(raw, dict):
+            self.raw_usage |= {key: value for key, value in raw.items() if value is not None}
+            self._report(USAGE_KEYS[self.protocol].unread(raw))
+
+    def _report(self, paths: list[str]) -> None:
+        if paths:
+            self.unread |= dict.fromkeys(paths)
+
+    def calls(self) -> list[PartDraft]:
+        return [draft for draft in self.drafts if draft.kind == "tool"]
+
     def end_calls(self) -> None:
         for draft in self.drafts:
             draft.done = True
 
     def usage(self) -> Usage | None:
         usage = read_usage(self.protocol, self.raw_usage)
+        metered = read_usage("bedrock", self.metrics)
+        usage = usage or metered or (Usage() if self.unread else None)
         if usage:
             usage.tier = self.tier or usage.tier
+            usage.add_unread(*self.unread, *USAGE_KEYS["bedrock"].unread(self.metrics))
+            if self.unlisted_fee:
+                usage.add_caveat("unlisted_fee")
         return usage
+
+    def ended_without_reason(self) -> bool:
+        return self.raw_finish == ""
 
     def finish(self) -> Finish:
         return neutral_finish(self.protocol, self.raw_finish)
@@ -230,6 +258,6 @@ class Assembler:
             return "error", failure("server", "the finish reason names tool calls, but none came")
         if refusal and finish == "stop":
             return "refusal", None
-        if calls and (finish == "stop" or self.raw_finish == ""):
+        if calls and (finish == "stop" or self.ended_without_reason()):
             return "tool_calls", None
         return finish, None

@@ -38,7 +38,8 @@ class Bedrock(Assembler):
             self.raw_finish, self.ended = string(event.get("stopReason")), True
             self.end_calls()
         elif kind == "metadata":
-            self.raw_usage = event.get("usage") or {}
+            self.add_usage(event.get("usage"))
+            self.unlisted_fee = bool(dig(event, "trace", "guardrail"))
             self.tier = string(dig(event, "serviceTier", "type"))
             self.identify(dig(event, "trace", "promptRouter", "invokedModelId"), None)
         elif kind.endswith("Exception"):

@@ -33,21 +33,27 @@ class _Delta(Struct, forbid_unknown_fields=True, gc=False):
     tool_calls: tuple[_Fragment] | None = None
 
 
-class _Choice(Struct, gc=False):
+class _Choice(Struct, forbid_unknown_fields=True, gc=False):
     delta: _Delta
     index: Literal[0] = 0
     finish_reason: None = None
-    error: None = None
+    native_finish_reason: None = None
+    logprobs: None = None
 
 
-class _PlainChunk(Struct, gc=False):
+class _PlainChunk(Struct, forbid_unknown_fields=True, gc=False):
     """A chunk with output and nothing else. Any other fails to decode and goes to `handle`."""
 
     choices: tuple[_Choice]
     model: str | None = None
     usage: None = None
-    error: None = None
-    x_groq: None = None
+    id: str | None = None
+    object: str | None = None
+    created: int | None = None
+    provider: str | None = None
+    service_tier: str | None = None
+    system_fingerprint: str | None = None
+    obfuscation: str | None = None
 
 
 _decode_plain = json.Decoder(_PlainChunk).decode
@@ -56,6 +62,7 @@ _decode_plain = json.Decoder(_PlainChunk).decode
 class Chat(Assembler):
     protocol = "chat"
     last_call: PartDraft | None = None
+    usage_frame: int | None = None  # the first that counted output
     upstream: Any = None  # a gateway's copy of the usage that Gemini sent it
 
     def shortcut(self, data: bytes) -> bool:
@@ -93,8 +100,9 @@ class Chat(Assembler):
     def _envelope(self, event: Json, name: bytes) -> None:
         self.tier = string(event.get("service_tier")) or self.tier
         usage = event.get("usage") or dig(event, "x_groq", "usage")
-        if isinstance(usage, dict):
-            self.raw_usage |= {key: value for key, value in usage.items() if value is not None}
+        self.add_usage(usage)
+        if not self.usage_frame and count(usage, "completion_tokens"):
+            self.usage_frame = self.frame
         if event.get("error") or name == b"error" or event.get("object") == "error":
             self.failure = event
         elif error := dig(event, "x_groq", "error"):
@@ -115,8 +123,7 @@ class Chat(Assembler):
     def _finish(self, choice: Json) -> None:
         if choice.get("error"):
             self.failure = choice
-        if isinstance(choice.get("usage"), dict):  # Moonshot
-            self.raw_usage |= choice["usage"]
+        self.add_usage(choice.get("usage"))  # Moonshot
         reason = choice.get("finish_reason")
         if reason:
             self.raw_finish, self.ended = string(str(reason)), True
@@ -126,7 +133,27 @@ class Chat(Assembler):
 
     def end_calls(self) -> None:
         super().end_calls()
-        self.ended = self.ended or self.raw_finish == ""
+        for draft in self.calls():
+            self._drop_repeats(draft)
+        self.ended = self.ended or self.ended_without_reason()
+
+    def ended_without_reason(self) -> bool:
+        """A server counts the output when it has finished, unless it does so on every chunk."""
+        if self.raw_finish is not None:
+            return self.raw_finish == ""
+        whole = (parse_arguments(call.text or "{}") is not None for call in self.calls())
+        return self.closed and self.usage_frame == self.closed_at - 1 and all(whole)
+
+    def _drop_repeats(self, call: PartDraft) -> None:
+        """Some servers send all the arguments so far in each delta, or again in the last."""
+        pieces = [piece for piece in call.pieces if piece]
+        if call.custom or len(pieces) < 2 or not pieces[-1].startswith(pieces[0]):
+            return
+        *earlier, last = pieces
+        repeats = "".join(earlier) == last or all(last.startswith(piece) for piece in earlier)
+        if repeats and parse_arguments(call.text) is None and parse_arguments(last) is not None:
+            self.note("arguments-resent", f"a delta repeated the arguments of {call.name}")
+            call.pieces[:] = [last]
 
     def _reasoning(self, delta: Json) -> None:
         text = next((delta[key] for key in REASONING if delta.get(key)), None)

@@ -8,6 +8,7 @@ from labkit.wire.assemblers.base import Assembler, Json, PartDraft
 from labkit.wire.jsontext import dig, dumps, string
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
+_PAID_GROUNDING = ("googleMapsWidgetContextToken", "retrievalQueries", "imageSearchQueries")
 _VALUES = ("stringValue", "numberValue", "boolValue")
 
 
@@ -20,8 +21,7 @@ class Gemini(Assembler):
     def handle(self, event: Json, name: bytes) -> None:
         event = event.get("response", event)  # Code Assist wraps each chunk
         self.identify(event.get("modelVersion"), event.get("responseId"))
-        if usage := event.get("usageMetadata"):
-            self.raw_usage |= usage
+        self.add_usage(event.get("usageMetadata"))
         if event.get("error"):
             self.failure = event
         elif reason := dig(event, "promptFeedback", "blockReason"):
@@ -35,10 +35,17 @@ class Gemini(Assembler):
     def _candidate(self, candidate: Json) -> None:
         for part in dig(candidate, "content", "parts") or ():
             self._part(part)
-        queries = dig(candidate, "groundingMetadata", "webSearchQueries") or ()
-        self.searches = len(set(filter(None, queries))) or self.searches
+        if grounding := candidate.get("groundingMetadata"):
+            self._grounding(grounding)
         if reason := candidate.get("finishReason"):
             self.raw_finish, self.ended = string(str(reason)), True
+
+    def _grounding(self, grounding: Json) -> None:
+        queries = grounding.get("webSearchQueries") or ()
+        self.searches = len(set(filter(None, queries))) or self.searches
+        used_maps = any("maps" in chunk for chunk in grounding.get("groundingChunks") or ())
+        if used_maps or any(map(grounding.get, _PAID_GROUNDING)):
+            self.unlisted_fee = True
 
     def _part(self, part: Json) -> None:
         signature = string(part.get("thoughtSignature"))

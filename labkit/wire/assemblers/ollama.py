@@ -22,7 +22,7 @@ class Ollama(Assembler):
             function = call["function"]
             tool, id = string(function.get("name")) or "", string(call.get("id"))
             self.open("tool", name=tool, id=id, done=True).add(function.get("arguments"))
+        self.add_usage({k: v for k, v in event.items() if k.endswith(("_count", "_duration"))})
         if event.get("done"):
             self.ended, self.whole = True, self.decoded == 1
             self.raw_finish = string(event.get("done_reason"))
-            self.raw_usage = {k: v for k, v in event.items() if k.endswith(("_count", "_duration"))}

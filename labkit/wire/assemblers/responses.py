@@ -4,9 +4,12 @@ import re
 from collections import Counter
 from typing import Any
 
+from msgspec import Struct, json
+
 from labkit.records import Usage
 from labkit.wire.assemblers.base import Assembler, Json, Kind, PartDraft
 from labkit.wire.jsontext import dig, dumps, mend, objects, string
+from labkit.wire.usage import count
 
 DELTAS: dict[str, Kind] = {
     "response.output_text.delta": "text",
@@ -28,10 +31,31 @@ IGNORED = re.compile(
 )
 
 
+class _PlainDelta(Struct, forbid_unknown_fields=True, gc=False):
+    type: str
+    output_index: int
+    delta: str
+    item_id: str | None = None
+    content_index: int | None = None
+    summary_index: int | None = None
+    sequence_number: int | None = None
+    logprobs: tuple[()] | None = None
+    obfuscation: str | None = None
+
+
+_decode_plain = json.Decoder(_PlainDelta).decode
+
+
 class Responses(Assembler):
     protocol = "responses"
     current: Any = None  # the item being written, for servers whose deltas name none
+    searches: int | None = None  # as the response states them beside its usage
     preview_search = False  # the request offered web_search_preview, which has its own fee
+
+    def shortcut(self, data: bytes) -> bool:
+        event = _decode_plain(data)
+        self.at[event.output_index, DELTAS[event.type]].pieces.append(event.delta)
+        return True
 
     def handle(self, event: Json, name: bytes) -> None:
         kind = event.get("type") or name.decode()
@@ -97,14 +121,16 @@ class Responses(Assembler):
     def _response(self, response: Json, ending: str | None) -> None:
         self.identify(response.get("model"), response.get("id"), response.get("created_at"))
         self.tier = string(response.get("service_tier")) or self.tier
+        self.add_usage(response.get("usage"))
+        self.searches = count(response, "tool_usage.web_search.num_requests")
         if ending is None:
+            self.raw_usage = {}  # only the terminal event's counts are final
             return
         self.ended = True
         offered = (str(tool.get("type")) for tool in objects(response.get("tools")))
         self.preview_search = any(kind.startswith("web_search_preview") for kind in offered)
         reason = dig(response, "incomplete_details", "reason")
         self.raw_finish = string(reason) or string(response.get("status")) or ending or None
-        self.raw_usage = response.get("usage") or {}
         self.diagnostics = dict(response.get("prompt_cache_diagnostics") or {})
         if response.get("error"):
             self.failure = {"error": response["error"]}
@@ -136,7 +162,7 @@ class Responses(Assembler):
             if draft.kind == "other" and dig(draft.value, "action", "type") in (None, "search")
         )
         if usage and "server_side_tool_usage_details" not in usage.raw:
-            usage.web_searches = usage.web_searches or used.get("web_search_call")
+            usage.web_searches = usage.web_searches or self.searches or used.get("web_search_call")
             usage.preview_searches = usage.web_searches if self.preview_search else None
             usage.file_searches = used.get("file_search_call")
             usage.code_executions = used.get("code_interpreter_call")
