@@ -8,6 +8,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+os.environ["LABKIT_PRICES"] = os.devnull  # the snapshots of whoever runs the tests stay out
 ROOT = Path(__file__).resolve().parent.parent
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 SETS = ["recordings", "stream-faults", "bills", "cache-breaks", "errors", "quirks", "logs"]
+SETS += ["totals", "programs", "formats"]
 
 
 @pytest.mark.parametrize("name", SETS)

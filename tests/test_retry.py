@@ -1,8 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from labkit import DEFAULT_RETRY, RECOMMENDED_RETRY, LabkitError, RetryPolicy
 from labkit.records import Call, Error, Reply

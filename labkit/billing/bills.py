@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from labkit.billing.writes import with_local_writes
 from labkit.records import Call, LabkitError
 from labkit.traffic import turns_of
 
-Calls = Iterable[Call] | pd.DataFrame
+Calls: TypeAlias = Iterable[Call] | pd.DataFrame
 
 
 def bill(

@@ -54,6 +54,43 @@ _LITELLM_KEY = re.compile(
 
 def import_catalogue(content: bytes, *, source: str, day: date, folder: Path) -> Path:
     """Write a catalogue (JSON, perhaps gzipped) as the snapshot of `day`, and return its path."""
+    catalogue, entries = _entries(content, source)
+    credit = _CREDITS[catalogue]
+    return write_snapshot(
+        folder, entries, date=day, catalogue=catalogue, source=source, credit=credit
+    )
+
+
+def import_both(
+    genai: tuple[bytes, str],
+    litellm: tuple[bytes, str],
+    *,
+    day: date,
+    folder: Path,
+    genai_day: date | None = None,
+) -> Path:
+    """Write genai-prices as a snapshot, with LiteLLM's entries for the models that it lacks.
+
+    Each catalogue is its content and the name of its source.
+    """
+    (first, own), (second, offered) = _entries(*genai), _entries(*litellm)
+    if (first, second) != tuple(_CREDITS):
+        raise LabkitError("the catalogues must be genai-prices' and LiteLLM's, in that order")
+    index = Index(own)
+    fills = {(e.provider, e.id): e for e in offered if e.prices and _lacks(index, e)}
+    entries = [*fills.values(), *(e for e in own if (e.provider, e.id) not in fills)]
+    source, credit = f"{genai[1]}, filled from {litellm[1]}", "; ".join(_CREDITS.values())
+    names = {"catalogue": first, "catalogue_date": genai_day, "source": source, "credit": credit}
+    return write_snapshot(folder, entries, date=day, **names)
+
+
+def _lacks(index: Index, entry: Entry) -> bool:
+    """Also where only the pattern of an older model fits the name."""
+    match = index.find(entry.provider, entry.id.lower())
+    return not (match.entry and match.entry.prices) or bool(index.older_sibling(match))
+
+
+def _entries(content: bytes, source: str) -> tuple[str, list[Entry]]:
     document = _decoded(content, source)
     if isinstance(document, dict) and isinstance(document.get("providers"), list):
         document = document["providers"]
@@ -66,10 +103,7 @@ def import_catalogue(content: bytes, *, source: str, day: date, folder: Path) ->
         entries = []
     if not any(entry.prices for entry in entries):
         raise LabkitError(f"{source}: not a genai-prices or LiteLLM catalogue with token prices")
-    credit = _CREDITS[catalogue]
-    return write_snapshot(
-        folder, entries, date=day, catalogue=catalogue, source=source, credit=credit
-    )
+    return catalogue, entries
 
 
 def _decoded(content: bytes, source: str) -> Any:

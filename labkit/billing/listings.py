@@ -1,5 +1,6 @@
 """From a model's entry and the rules that cover it to the rates of one call."""
 
+import dataclasses
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
@@ -110,13 +111,18 @@ def _listing(snapshot: Snapshot, provider: str, model: str) -> Listing:
             rule
             for rule in rules
             if matches(rule.model, *names)
-            and matches(rule.snapshots, f"{snapshot.header.catalogue}/{snapshot.date}")
+            and matches(rule.snapshots, snapshot.header.edition)
             and matches(map(index.provider, rule.provider), *(m.provider for m in found))
         )
 
     called = match
     prices = match.entry.prices if match.entry else ()
-    for rule in naming(snapshot.corrections + snapshot.overlay, called):
+    rules = naming(snapshot.corrections + snapshot.overlay, called)
+    named = any(r.like or r.unpriced or "input" in r.rates or "output" in r.rates for r in rules)
+    if not named and (older := index.older_sibling(match)):
+        nearest = _listing(snapshot, match.provider, older.id.lower())
+        return dataclasses.replace(nearest, stands_in=True)
+    for rule in rules:
         if rule.like:
             match = index.find("", rule.like.lower())._replace(guessed=called.guessed)
             prices = match.entry.prices if match.entry else ()
@@ -198,7 +204,7 @@ def price_of(
     listing = listing_for(loaded, (provider or "").lower(), model.lower())
     day = seconds(on or loaded.date)
     rates, match = listing.quote(Situation(day, day)).rates, listing.match
-    if not rates:
+    if not rates or listing.stands_in:
         return None
     window = match.entry.context_window if match.entry else None
     return ModelPrice(listing.name, match.provider, filled(rates), window, match.loose)

@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -15,6 +17,9 @@ from labkit.resources import bundled
 MAX_NAME = 300
 # What vendors append to a name without changing the model: a date, a revision, a context flag.
 _STAMP = re.compile(r"([-@](\d{8}|\d{4}-\d\d-\d\d|\d{4}|00\d|latest))?(-v\d(:\d)?)?(\[1m])?$")
+_VERSION = re.compile(
+    r"(?<![\d.])(\d{1,2})(?:[.-](\d{1,2}))?(?![\da-z]|\.\d)"
+)  # not a size, as in 8b
 _COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)(?=[-:]|$)")
 
 
@@ -35,16 +40,48 @@ class Match(NamedTuple):
 class Index:
     """A snapshot's entries by provider, with the providers' other names."""
 
-    def __init__(self, entries: tuple[Entry, ...]) -> None:
-        self.entries = entries
+    def __init__(self, entries: Iterable[Entry | bytes]) -> None:
+        """An entry may be a line of a bundled snapshot, which is decoded when it is needed."""
         text = bundled("prices", "vendors.toml").read_bytes()
         self.vendors = msgspec.toml.decode(text, type=dict[str, Vendor])
+        self._given = list(entries)
         self._ids: dict[str, str] = {}
-        self._by_provider: dict[str, list[tuple[Entry, set[str], list[str]]]] = defaultdict(list)
-        for entry in entries:
-            names = {*entry.match, entry.id.lower()}
-            wild = [pattern for pattern in entry.match if "*" in pattern or is_regex(pattern)]
-            self._by_provider[entry.provider].append((entry, names, wild))
+        self._sold: dict[str, list[tuple[Entry, set[str], list[str]]]] = {}
+        self._by_provider: dict[str, list[Entry | bytes]] = defaultdict(list)
+        for entry in self._given:
+            seller = (
+                entry.split(b'"', 4)[3].decode() if isinstance(entry, bytes) else entry.provider
+            )
+            self._by_provider[seller].append(entry)
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        return tuple(map(_decoded, self._given))
+
+    def _sold_by(self, seller: str) -> list[tuple[Entry, set[str], list[str]]]:
+        """Each of a seller's entries, with its exact names and its patterns."""
+        if seller not in self._sold:
+            self._sold[seller] = [
+                (e, {*e.match, e.id.lower()}, [p for p in e.match if "*" in p or is_regex(p)])
+                for e in map(_decoded, self._by_provider.get(seller, ()))
+            ]
+        return self._sold[seller]
+
+    def _sellers(self, provider: str) -> list[str]:
+        return [provider, *self.vendors.get(provider, Vendor()).resells]
+
+    def older_sibling(self, match: Match) -> Entry | None:
+        """For a model that no entry names: the newest one of its family that is older than it."""
+        family, version = _family(match.model)
+        if match.entry and not (match.loose and _family(match.entry.id)[1] < version):
+            return None
+        older = [
+            (own[1], entry)
+            for seller in self._sellers(match.provider)
+            for entry, _, _ in self._sold_by(seller)
+            if entry.prices and (own := _family(entry.id))[0] == family and own[1] < version
+        ]
+        return max(older, key=lambda pair: (pair[0], -len(pair[1].id)))[1] if older else None
 
     def provider(self, name: str) -> str:
         """The catalogue's id for a provider's name."""
@@ -63,8 +100,10 @@ class Index:
         if provider:
             return self._at(self.provider(provider), model)
         prefix, _, rest = model.partition("/")
-        names = model, model.rpartition("/")[2]
-        makers = [key for key, vendor in self.vendors.items() if matches(vendor.makes, *names)]
+        names = model, model.rpartition("/")[2]  # a path says more than its last part
+        makers = [
+            key for name in names for key, v in self.vendors.items() if matches(v.makes, name)
+        ]
         tries = [(self.provider(prefix), rest), ("openrouter", model)] if rest else []
         tries += [(maker, model) for maker in makers]
         found = (match for pair in tries if (match := self._at(*pair)).entry)
@@ -81,25 +120,43 @@ class Index:
             for provider, model in [] if rule.rates or rule.like else rule.names():
                 if self.find(provider.strip("*"), model).entry:
                     continue
-                own = self.provider(provider)
-                sellers = [own, *self.vendors.get(own, Vendor()).resells]
+                sellers = self._sellers(self.provider(provider))
                 models = [m for p, m in known if p == "*" or matches(sellers, p)]
                 if not matches([model], *models) and not matches(models, model):
                     raise LabkitError(f"{rule.id}: no price matches {provider}/{model}")
 
     def _at(self, provider: str, model: str) -> Match:
-        sellers = [provider, *self.vendors.get(provider, Vendor()).resells]
         last = model.rpartition("/")[2]  # after `models/`, a gateway's prefix or an ARN
-        spellings = [model, _COMPACT_DATE.sub(r"-\1-\2-\3", model), last]
+        spellings = [model, _COMPACT_DATE.sub(r"-\1-\2-\3", model), last, _family_first(last)]
         names = [*spellings, _stem(model), _stem(last)] if 0 < len(model) <= MAX_NAME else []
-        for name, seller in product(dict.fromkeys(names), sellers):
-            for entry, exact, wild in self._by_provider.get(seller, ()):
-                if name in exact:
+        loose = []
+        for name, seller in product(dict.fromkeys(names), self._sellers(provider)):
+            for entry, exact, wild in self._sold_by(seller):
+                fitting = wild and [pattern for pattern in wild if _fits(pattern, name)]
+                if name in exact or not all(_loose(pattern, name) for pattern in fitting):
                     return Match(provider, model, entry, name not in spellings)
-                if wild and (fitting := [pattern for pattern in wild if _fits(pattern, name)]):
-                    loose = all(_loose(pattern, name) for pattern in fitting)
-                    return Match(provider, model, entry, loose or name not in spellings)
-        return Match(provider, model)
+                if fitting:
+                    loose.append(Match(provider, model, entry, True))
+                    break
+        return loose[0] if loose else Match(provider, model)
+
+
+def _decoded(entry: Entry | bytes) -> Entry:
+    return msgspec.json.decode(entry, type=Entry) if isinstance(entry, bytes) else entry
+
+
+def _family_first(name: str) -> str:
+    """Gateways write claude-4.6-sonnet for claude-sonnet-4-6."""
+    found = re.fullmatch(r"claude-([4-9](?:[.-]\d)?)-([a-z]+)(?:-thinking)?", name)
+    return f"claude-{found[2]}-{found[1].replace('.', '-')}" if found else name
+
+
+def _family(name: str) -> tuple[str, tuple[int, ...]]:
+    """A name without its version, and the version: gpt-5.5-mini is gpt-#-mini and (5, 5)."""
+    name = _stem(_family_first(name[:MAX_NAME].lower().rpartition("/")[2])).replace("-preview", "")
+    if found := _VERSION.search(name):
+        return _VERSION.sub("#", name, count=1), tuple(int(n or 0) for n in found.groups())
+    return name, ()
 
 
 def billed_name(answered: str, requested: str) -> str:

@@ -1,6 +1,8 @@
 """Snapshot files: a header line, then an entry a line. Loading lays the rules over them."""
 
+import datetime
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,11 +23,17 @@ from labkit.resources import bundled
 class Header(msgspec.Struct, kw_only=True):
     format: str = "labkit-prices"
     version: int = 1
-    date: date
+    date: datetime.date
     catalogue: str
     source: str
     credit: str
     sha256: str  # of the entry lines
+    catalogue_date: datetime.date | None = None  # where it is not the snapshot's own
+
+    @property
+    def edition(self) -> str:
+        """The name by which corrections know the catalogue."""
+        return f"{self.catalogue}/{self.catalogue_date or self.date}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +65,7 @@ class Snapshot:
 
     def others(self) -> list["Snapshot"]:
         """This snapshot and the bundled ones of other dates, under its overlay, oldest first."""
-        found = {day: replace(_base(day), overlay=self.overlay) for day in _bundled_dates()}
+        found = {day: replace(_base(day), overlay=self.overlay) for day in _dates()}
         return [each for _, each in sorted((found | {str(self.date): self}).items())]
 
     def __repr__(self) -> str:
@@ -71,11 +79,11 @@ SnapshotLike = Source | Sequence[Source] | None
 def load_snapshot(snapshot: SnapshotLike = None) -> Snapshot:
     """Load a bundled date, a snapshot file, an overlay (TOML or CSV), or a list of these.
 
-    Overlays apply in order, over the newest bundled snapshot unless the list names another.
+    Overlays apply in order, over the newest snapshot unless the list names another.
     """
     sources = [snapshot] if isinstance(snapshot, Source) else list(snapshot or ())
     overlays = list(filter(is_overlay, sources))
-    bases = [source for source in sources if source not in overlays] or _bundled_dates()[-1:]
+    bases = [source for source in sources if source not in overlays] or _dates()[-1:]
     if len(bases) > 1:
         raise LabkitError("give one snapshot; overlays are .toml, .csv or .tsv files")
     loaded = _base(bases[0])
@@ -103,8 +111,20 @@ def write_snapshot(folder: Path, entries: Iterable[Entry], **header: Any) -> Pat
     return path
 
 
-def _bundled_dates() -> list[str]:
-    return sorted(path.stem for path in bundled("prices").glob("*.jsonl"))
+def own_folder() -> Path:
+    """Where `labkit prices update` keeps the user's snapshots."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    return Path(os.environ.get("LABKIT_PRICES") or data / "labkit/prices")
+
+
+def _dated() -> dict[str, Path]:
+    """The bundled snapshots and the user's own, oldest first. A date means the bundled one."""
+    folders = own_folder(), bundled("prices")
+    return dict(sorted({p.stem: p for f in folders for p in f.glob("????-??-??.jsonl")}.items()))
+
+
+def _dates() -> list[str]:
+    return list(_dated())
 
 
 def _base(source: Source) -> Snapshot:
@@ -112,18 +132,27 @@ def _base(source: Source) -> Snapshot:
         return source
     text = str(source)
     if re.fullmatch(r"\d{4}-\d\d-\d\d([ T]00:00:00)?", text):
-        if text[:10] not in _bundled_dates():
-            known = ", ".join(_bundled_dates())
+        if text[:10] not in _dates():
+            known = ", ".join(_dates())
             raise LabkitError(
                 f"no snapshot of {text[:10]} is bundled; give a path or one of {known}"
             )
-        return _bundled(text[:10])
+        return _kept(_dated()[text[:10]])
     return _parse(read_bytes(Path(text)), text)
 
 
 @lru_cache
-def _bundled(day: str) -> Snapshot:
-    return _parse(read_bytes(bundled("prices", f"{day}.jsonl")), day)
+def _kept(path: Path) -> Snapshot:
+    """Tests check the bundled files, so that a command need decode only the entries it uses."""
+    if path.parent != bundled("prices"):
+        return _parse(read_bytes(path), str(path))
+    first, *lines = path.read_bytes().splitlines()
+    return Snapshot(_decode(first, Header, path.stem), Index(lines), _corrections())
+
+
+@lru_cache
+def _corrections() -> tuple[Rule, ...]:
+    return read_rules(bundled("prices", "corrections.toml"))
 
 
 def _parse(content: bytes, where: str) -> Snapshot:
@@ -141,8 +170,7 @@ def _parse(content: bytes, where: str) -> Snapshot:
             raise LabkitError(f"{where}, line {number} ({entry.id}): the entry is listed twice")
     if _sha256(lines.values()) != header.sha256:
         raise LabkitError(f"{where}: the entries do not match the hash; put changes in an overlay")
-    corrections = read_rules(bundled("prices", "corrections.toml"))
-    return Snapshot(header, Index(tuple(entries.values())), corrections)
+    return Snapshot(header, Index(entries.values()), _corrections())
 
 
 def _decode(line: bytes, kind: type, where: str) -> Any:

@@ -115,7 +115,7 @@ class Statement:
         if note := plan_note(self.billed):
             yield note
         if self.pricing["as_model"] and unreported_writes(self.billed).any():
-            options = self.pricing | {"assume_writes": True}
+            options: dict[str, Any] = self.pricing | {"assume_writes": True}
             usd = bill_total(bill(self.billed, snapshot=self.prices, **options)).usd
             yield (
                 "llama.cpp stores every prompt but reports no cache writes. With its new prompt "

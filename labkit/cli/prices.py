@@ -1,27 +1,46 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
 from labkit.billing import diff_snapshots, load_snapshot
-from labkit.billing.catalogues import import_catalogue
+from labkit.billing.catalogues import import_both, import_catalogue
 from labkit.billing.rules import MAX_BYTES, read_bytes
-from labkit.billing.snapshots import is_overlay
+from labkit.billing.snapshots import is_overlay, own_folder
 from labkit.cli._output import echo_table, format_option
 from labkit.records import LabkitError
+
+_GITHUB = "https://raw.githubusercontent.com"
+GENAI_PRICES = f"{_GITHUB}/pydantic/genai-prices/main/prices/new_data/v2/data.json"
+LITELLM = f"{_GITHUB}/BerriAI/litellm/main/model_prices_and_context_window.json"
 
 
 @click.group()
 def command() -> None:
-    """List, import and compare price snapshots."""
+    """List, update, import and compare price snapshots."""
 
 
 @command.command("list")
 def list_() -> None:
-    """List the bundled snapshots."""
+    """List the bundled snapshots and your own. The last is the default."""
     for each in load_snapshot().others():
         click.echo(f"{each.name}  {len(each.index.entries):,} entries from {each.header.source}")
+
+
+@command.command()
+@click.option("--genai-prices", default=GENAI_PRICES, metavar="URL", help="Its catalogue.")
+@click.option("--litellm", default=LITELLM, metavar="URL", help="Its catalogue.")
+@click.option("--out", type=Path, help="Another folder than your own, which is used by default.")
+def update(genai_prices: str, litellm: str, out: Path | None) -> None:
+    """Fetch today's catalogues into your own folder. Nothing else in labkit fetches prices."""
+    catalogues, today = (_download(genai_prices), _download(litellm)), datetime.now(UTC).date()
+    path = import_both(*catalogues, day=today, folder=out or own_folder())
+    click.echo(f"Wrote {len(load_snapshot(path).index.entries):,} entries to {path}")
+    if load_snapshot().header == load_snapshot(path).header:
+        click.echo("It is now the default. Delete the file to go back.")
+    else:
+        click.echo(f"To use it, give --snapshot {path}")
 
 
 @command.command("import")

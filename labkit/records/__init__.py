@@ -14,10 +14,11 @@ from labkit.records.reply import (
     Text,
     ToolCall,
 )
-from labkit.records.usage import COUNTS, Pass, Usage
+from labkit.records.usage import COUNTS, INPUTS, Pass, Usage
 
 __all__ = [
     "COUNTS",
+    "INPUTS",
     "Call",
     "Delta",
     "Error",

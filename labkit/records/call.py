@@ -15,6 +15,9 @@ Protocol = Literal["chat", "responses", "anthropic", "gemini", "ollama", "bedroc
 Origin = Literal["recorded", "logged", "converted", "constructed"]
 Ending = Literal["complete", "timeout", "client_disconnect", "server_disconnect", "connect_failed"]
 
+UNLOGGED = "unlogged"  # the kind of a row for tokens that a source's total shows and no call holds
+STATED_TOTAL = "total"  # the kind of such a total itself, which no table keeps
+
 
 class LabkitError(ValueError):
     """Input that labkit cannot use. The message names the place and the cause."""
@@ -35,9 +38,7 @@ class Call(Struct, kw_only=True, dict=True):
     exchange: int = 0
     origin: Origin = "recorded"
     format: str = ""  # the reader that produced it: recording, har, vcrpy, claude-code...
-    # Other kinds, such as "embedding", have usage alone. "unlogged" holds the tokens that a
-    # source's own total shows and none of its calls do.
-    kind: str = "generation"
+    kind: str = "generation"  # other kinds, such as "embedding", have usage alone
     protocol: Protocol | None = None
     provider: str | None = None  # None when neither a host nor the user names one
     model: str | None = None  # the model asked for; reply.model is the one that answered
@@ -67,7 +68,7 @@ class Call(Struct, kw_only=True, dict=True):
     agent: str | None = None  # a subagent within the session
     agent_type: str | None = None  # what kind of subagent, such as Explore
     user: str | None = None
-    repo: str | None = None  # the repository's main folder or name, the same for all its worktrees
+    repo: str | None = None  # the repository's name, the same for all its worktrees
     branch: str | None = None
     # A JSON list of the plan's limits as read after this call, each with some of `at`,
     # `window_minutes`, `used_percent` and `message`.
@@ -75,6 +76,9 @@ class Call(Struct, kw_only=True, dict=True):
     requests: int | None = 1  # how many calls the row sums; None for "several, count unknown"
     subscription: bool | None = None  # True when a log shows a flat-rate plan
     tool_runs: tuple[ToolRun, ...] = ()
+    # What is known of a reply whose parts are not at hand, as in a stored table.
+    tool_call_count: int | None = None
+    output_chars: int | None = None
 
     @cached_property
     def request_json(self) -> dict[str, Any] | None:

@@ -11,6 +11,9 @@ class Caveat(NamedTuple):
 
 CAVEATS = {
     "placeholder_output": Caveat("more", "the log holds a placeholder for the output count"),
+    "output_in_remainder": Caveat(
+        "note", "some calls' output is known only from a session's total"
+    ),
     "no_cached_count": Caveat("less", "no cached count, so the price is an upper bound"),
     "unlisted_fee": Caveat("more", "it used a feature whose fee the usage does not show"),
     "replayed_for_another": Caveat("either", "the reply was recorded for another request"),

@@ -28,6 +28,8 @@ def matches(record: Json) -> bool:
 def read(file: File) -> Iterator[Call]:
     from labkit.sources.safe_yaml import documents
 
+    others = 0
+
     def cassette(document: Json) -> Iterator[Call]:
         if "when" in document:
             return _httpmock(document["when"], document["then"])
@@ -41,7 +43,6 @@ def read(file: File) -> Iterator[Call]:
         others += 1
         return iter(())
 
-    others = 0
     found = documents(file) if is_yaml(file.head) else file.records()
     yield from settled(file, file.each(cassette, found))
     if others:

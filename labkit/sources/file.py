@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from labkit.balance import Known
 from labkit.sources import archives, packed
 from labkit.sources.limits import MAX_RECORD, MIB, Refusal, crowding
 from labkit.wire.jsontext import UNDECODABLE, dumps, loads, mend
@@ -25,6 +26,7 @@ Json = dict[str, Any]
 Problem = tuple[int | None, str]  # line, reason
 
 MAX_BAD_LINES = 10_000  # in a row
+MAX_STRAYS = 50  # unknown keys that are named for one file
 UNFINISHED = "the last line is unfinished"
 NOT_TRAFFIC = "not a format that labkit reads"
 OWN_OUTPUT = (
@@ -48,6 +50,19 @@ class File:
         self.path = path
         self.problems: list[Problem] = []
         self.line: int | None = None  # of the record being read
+        self.known: Known | None = None  # its reader's keys; every record is checked against them
+        self._strays: set[str] = set()
+
+    def audit(self, record: Any) -> None:
+        """Report the counts in a record that its reader neither uses nor ignores, each key once."""
+        if self.known and (found := self.known.strays(record)):
+            self.report_unread(found)
+
+    def report_unread(self, keys: Iterable[str]) -> None:
+        new = [key for key in keys if key not in self._strays]
+        if new and len(self._strays) < MAX_STRAYS:
+            self._strays.update(new)
+            self.report(f"counts that labkit does not know are not billed: {', '.join(new)}")
 
     def report(self, reason: object) -> None:
         """Note that the record being read is lost."""
@@ -90,7 +105,7 @@ class File:
     def _stored(self, offset: int, buffer: int = 2**16) -> io.BufferedReader:
         """The bytes as they are on disk or in a zip archive, from `offset` on."""
         try:
-            stream = io.BufferedReader(io.FileIO(self.path), buffer)
+            stream: io.BufferedReader = io.BufferedReader(io.FileIO(self.path), buffer)
         except (NotADirectoryError, FileNotFoundError):
             if archives.on_disk(self.path) == self.path:
                 raise
@@ -156,10 +171,14 @@ class File:
 
     def records(self, decoder: msgspec.json.Decoder[Any] = _OBJECT) -> Iterator[Any]:
         """The JSON objects of the file: its lines, its documents or the elements of its array."""
-        if self.documents is not None:
+        if self.documents is None:
+            records = self._decoded_lines(decoder)
+        else:
             self.line = None
-            return self.each(lambda value: [decoder.decode(_clean(value))], self.documents)
-        return self._decoded_lines(decoder)
+            records = self.each(lambda value: [decoder.decode(strict_json(value))], self.documents)
+        for record in records:
+            self.audit(record)
+            yield record
 
     def _decoded_lines(self, decoder: msgspec.json.Decoder[T], buffer: int = MIB) -> Iterator[T]:
         decode, good = decoder.decode, 0
@@ -180,7 +199,7 @@ class File:
         """Programs cut strings inside a character, which strict JSON forbids."""
         line = line.removeprefix(BOM_UTF8)
         try:
-            return decoder.decode(line if (value := loads(line)) is None else _clean(value))
+            return decoder.decode(line if (value := loads(line)) is None else strict_json(value))
         except UNDECODABLE as error:
             self.report(error if value is not None or line.endswith(b"\n") else UNFINISHED)
             return None
@@ -222,7 +241,7 @@ class File:
         return values
 
 
-def _clean(value: Any) -> bytes:
+def strict_json(value: Any) -> bytes:
     """Strict JSON for a value that may hold NaN or half a surrogate pair."""
     try:
         return msgspec.json.encode(value)

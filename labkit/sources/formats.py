@@ -9,11 +9,19 @@ from typing import Any
 import msgspec
 
 from labkit.records import Call
-from labkit.sources import agents, body, cassettes, har, otlp, recording
-from labkit.sources.agents import claude_code, claude_code_fast
+from labkit.sources import agents, archives, body, cassettes, har, otlp, recording
+from labkit.sources.agents import claude_code, claude_code_fast, opencode_store
 from labkit.sources.file import MISSHAPEN, File, Refusal
 from labkit.sources.http import decompress
-from labkit.sources.logs import batches, claude_tap, exports, langfuse, litellm
+from labkit.sources.logs import (
+    batches,
+    claude_tap,
+    exports,
+    langfuse,
+    litellm,
+    usage_pages,
+    workbook,
+)
 from labkit.sources.logs.cells import Cells
 from labkit.sources.settle import settled
 from labkit.wire import interpret
@@ -27,6 +35,7 @@ READERS: dict[str, ModuleType] = {
     "otlp": otlp,
     "batch": batches,
     "claude-tap": claude_tap,
+    "usage-page": usage_pages,
     "litellm": litellm,
     "langfuse": langfuse,
     "body": body,
@@ -36,8 +45,7 @@ _RAW = msgspec.json.Decoder(msgspec.Raw)
 _KIND: Any = msgspec.json.Decoder(msgspec.defstruct("Kind", [("type", Any, None)]))
 _FOREIGN = {
     rb"\xff\xfe|\xfe\xff": "it is UTF-16; save it as UTF-8",
-    rb"PK\x03\x04": "it is a zip archive or a workbook; unpack it, or save the sheet as CSV",
-    rb"SQLite format": "it is a database; for OpenCode, read the output of `opencode export`",
+    rb"\xd0\xcf\x11\xe0": "it is an old or encrypted workbook; save it as .xlsx or CSV",
     rb"BZh\d|\xfd7zXZ": "of the compressed formats only gzip, zstd and zip are read; unpack it",
     rb"(?s).{257}ustar": "it is a tar archive; unpack it",
 }
@@ -69,11 +77,12 @@ def _report_strangers(file: File, name: str) -> None:
                 return
 
 
-def quick_columns(file: File) -> dict[str, list[Any]] | None:
-    """Columns of the turns table, where the file's format has a short cut to them."""
+def quick_columns(file: File) -> tuple[dict[str, list[Any]], list[Call]] | None:
+    """Columns of the turns table and stated totals, where the format has a short cut to them."""
     with suppress(Refusal, OSError):  # `read` will say what is wrong
         first = loads(file.head[: file.head.find(b"\n")])
         opens_so = isinstance(first, dict) and claude_code.matches(first)
+        opens_so = opens_so and not agents.READERS["qwen-code"].matches(first)
         if opens_so or _choose(file, None)[0] == "claude-code":
             found = claude_code_fast.columns(file)
             return None if file.problems else found
@@ -86,6 +95,11 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
     for magic, advice in _FOREIGN.items():
         if re.match(magic, file.head):
             raise Refusal(advice)
+    if file.head.startswith(archives.MAGIC):
+        return "table", workbook.read(file, columns)
+    if file.head.startswith(opencode_store.MAGIC):
+        file.known = agents.READERS["opencode"].KNOWN
+        return "opencode", opencode_store.read(file)
     if cassettes.is_yaml(file.head):
         return "cassette", cassettes.read(file)
     if body.is_stream(file.head):
@@ -99,6 +113,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
             return "recording", _recorded(file)
         for name, reader in READERS.items():
             if reader.matches(record):
+                file.known = getattr(reader, "KNOWN", None)
                 return name, reader.read(file)
         if table := exports.layout(record, columns):
             return table[0], table[1](file, map(Cells, file.records()))

@@ -1,5 +1,6 @@
 """OpenTelemetry's GenAI names. They still change, so the reader and the export share this list."""
 
+from labkit.balance import Known
 from labkit.records import Usage
 
 VERSION = 1  # of the `labkit.*` attributes, which docs/timing.md specifies
@@ -18,16 +19,24 @@ _NAMES = {
     "error": "error.type",
     "host": "server.address gen_ai.openai.api_base",
     "tier": "openai.response.service_tier gen_ai.openai.response.service_tier",
-    "input": "~input_tokens ~prompt_tokens llm.token_count.prompt",
+    "input": "~input_tokens ~prompt_tokens llm.token_count.prompt "
+    "ai.usage.inputTokens ai.usage.promptTokens ai.usage.tokens",
     "cache_read": "~cache_read.input_tokens ~cache_read_input_tokens ~input_tokens.cached "
-    "~details.cache_read_tokens llm.token_count.prompt_details.cache_read",
+    "~details.cache_read_tokens llm.token_count.prompt_details.cache_read "
+    "ai.usage.inputTokenDetails.cacheReadTokens ai.usage.cachedInputTokens",
     "cache_write": "~cache_write.input_tokens ~cache_creation.input_tokens "
     "~cache_creation_input_tokens ~details.cache_write_tokens "
-    "llm.token_count.prompt_details.cache_write",
-    "output": "~output_tokens ~completion_tokens llm.token_count.completion",
+    "llm.token_count.prompt_details.cache_write ai.usage.inputTokenDetails.cacheWriteTokens",
+    "output": "~output_tokens ~completion_tokens llm.token_count.completion "
+    "ai.usage.outputTokens ai.usage.completionTokens",
     "reasoning": "~reasoning.output_tokens ~reasoning_tokens ~details.reasoning_tokens "
-    "llm.usage.reasoning_tokens llm.token_count.completion_details.reasoning",
-    "total": "~total_tokens llm.usage.total_tokens llm.token_count.total",
+    "llm.usage.reasoning_tokens llm.token_count.completion_details.reasoning "
+    "ai.usage.outputTokenDetails.reasoningTokens ai.usage.reasoningTokens",
+    "total": "~total_tokens llm.usage.total_tokens llm.token_count.total ai.usage.totalTokens",
+    "cost": "cost_usd",
+    "cache_ttl": "cache_ttl",
+    "messages": "gen_ai.output.messages",
+    "user": "user.email user.id enduser.id",
     "session": "gen_ai.conversation.id session.id",
     "agent": "gen_ai.agent.name",
     "project": "labkit.project service.name",
@@ -41,7 +50,9 @@ OPERATIONS = {
     "inference": "chat generate_content text_completion completion llm",
     "agent": "invoke_agent invoke_workflow agent chain",
     "tool": "execute_tool tool",
-    "other": "embeddings embedding rerank reranker retrieval retriever create_agent",
+    "embedding": "embeddings embedding",
+    "rerank": "rerank reranker",
+    "other": "retrieval retriever create_agent",
 }
 PROVIDERS = {  # where the convention's name, the first, is not ours
     "google": "gcp.gemini gcp.vertex_ai gcp.gen_ai vertex_ai",
@@ -54,7 +65,7 @@ PROVIDERS = {  # where the convention's name, the first, is not ours
 
 # The conventions cannot say all that a bill needs, so an attempt span also holds these columns
 # of its turns row, each as `labkit.<column>`.
-EXACT_WORDS = ("tier", "speed", "region")
+EXACT_WORDS = ("tier", "speed", "region", "unread", "caveats")
 EXACT_MONEY = ("usd_reported", "usd_upstream")
 EXACT_COUNTS = [
     name
@@ -62,9 +73,20 @@ EXACT_COUNTS = [
     if name not in (*EXACT_WORDS, *EXACT_MONEY, "passes", "raw")
 ]
 _CALL = "origin provider host model requested_model call_id status finish error streamed requests"
-EXACT = [*_CALL.split(), "subscription", "ttfb", "ttft", "passes"]
+EXACT = [*_CALL.split(), "subscription", "ttfb", "ttft", "passes", "kind", "response_id"]
 EXACT += [*EXACT_COUNTS, *EXACT_WORDS, *EXACT_MONEY]
 
 # An attribute's rank among its synonyms, and our name for it.
 MEANINGS = {key: (rank, ours) for ours, keys in NAMES.items() for rank, key in enumerate(keys)}
 MEANINGS |= {f"labkit.{column}": (0, f"labkit.{column}") for column in EXACT}
+
+# Shares that have no rate of their own, estimates of the cost, and what a request asked for.
+KNOWN = Known(
+    " ".join(MEANINGS),
+    "ai.usage.inputTokenDetails.noCacheTokens ai.usage.outputTokenDetails.textTokens "
+    "gen_ai.usage.details.*_prediction_tokens gen_ai.usage.details.text_*tokens "
+    "gen_ai.usage.details.input_tokens gen_ai.usage.details.output_tokens "
+    "gen_ai.usage.details.cache_read_input_tokens gen_ai.usage.details.cache_creation_input_tokens "
+    "operation.cost gen_ai.usage.cost gen_ai.cost.* llm.cost.* gen_ai.aggregated_usage.* "
+    "gen_ai.request.* ai.settings.* ai.response.avg* labkit.*",
+)

@@ -1,5 +1,6 @@
 """What the logs of agents share: content blocks, and times that bracket a call."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -18,7 +19,7 @@ def logged(
 ) -> Call:
     """A call that a log tells of. `error` is the provider's error as the log kept it."""
     model, reason = string(model), string(reason)
-    if usage and not (usage.input or usage.output):
+    if usage and not (usage.input or usage.output or usage.unread or usage.usd_reported):
         usage = None  # writers put zeros where the provider reported nothing
     reply = Reply(model=model, usage=usage, finish=finish_of(reason), raw_finish=reason)
     if error:
@@ -31,6 +32,12 @@ def bracket(call: Call, asked: datetime | None, answered: datetime | None) -> No
     seconds = elapsed(asked, answered)
     known = seconds and seconds <= LONGEST_CALL
     call.started, call.duration = (asked, seconds) if known else (answered or asked, None)
+
+
+def repo_of(place: str | None) -> str | None:
+    """A repository's name, from its URL or from a folder of it or of one of its worktrees."""
+    main = re.split(r"/\.(?:claude/)?worktrees/", (place or "").replace("\\", "/"))[0]
+    return re.split("[/:]", main.rstrip("/"))[-1].removesuffix(".git") or None
 
 
 def tool_call(name: Any, arguments: Any, id: Any) -> ToolCall:

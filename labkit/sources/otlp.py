@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 import msgspec
@@ -10,14 +9,16 @@ from msgspec import Struct
 
 from labkit.records import Call, Error, Finish, Origin, Pass, Reply, Usage
 from labkit.records.call import ToolRun
-from labkit.sources import genai_names
+from labkit.sources import genai_names, otlp_events
 from labkit.sources.fields import amount, disjoint, elapsed, finish_of, tokens
 from labkit.sources.file import File, Json, Refusal
+from labkit.sources.logged import tool_call
+from labkit.sources.otlp_json import EPOCH, attributes, either, time_at
 from labkit.wire.errors import RETRYABLE, classify
-from labkit.wire.jsontext import dig, string
+from labkit.wire.jsontext import dig, loads, objects, string
 
 MAX_DEPTH = 200  # ancestors that are followed, which also ends a cycle
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LEAST_CACHED = 1024  # tokens; vendors cache no shorter prompt
 _PROVIDERS = {word: name for name, words in genai_names.PROVIDERS.items() for word in words.split()}
 _ROLES = {word: role for role, words in genai_names.OPERATIONS.items() for word in words.split()}
 
@@ -28,18 +29,28 @@ class _Span(Struct, eq=False):
     parent: str | None
     facts: Json  # the attributes that genai_names.NAMES lists, under our names
     role: str | None  # a key of genai_names.OPERATIONS
+    unread: list[str]  # the other attributes that hold a count
     call: Call | None = None
     tool: ToolRun | None = None
 
 
 def matches(record: Json) -> bool:
-    return isinstance(_either(record, "resourceSpans", "resource_spans", "batches"), list)
+    keys = "resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs"
+    return isinstance(either(record, *keys, "resourceMetrics"), list)
 
 
 def read(file: File) -> Iterator[Call]:
     """A parent is written after its children, often lines later, so the file is read first."""
-    found = file.each(lambda document: _spans(file, document), file.records())
-    spans = {(span.trace, span.id): span for span in found}
+    events: list[Call] = []
+    metered = False
+
+    def spans_in(document: Json) -> Iterator[_Span]:
+        nonlocal metered
+        events.extend(otlp_events.calls_in(file, document))
+        metered = metered or "resourceMetrics" in document
+        return _spans(file, document)
+
+    spans = {(span.trace, span.id): span for span in file.each(spans_in, file.records())}
     lineage = {s: list(_lineage(s, spans)) for s in spans.values() if s.call or s.tool}
     counted = _innermost(lineage)
     latest: dict[tuple[str, str | None], Call] = {}
@@ -49,54 +60,51 @@ def read(file: File) -> Iterator[Call]:
         if span.call and span in counted:
             span.call.agent, span.call.project = agent, _inherited("project", lineage[span])
             span.call.session = _inherited("session", lineage[span]) or span.trace or None
+            span.call.user = _inherited("user", lineage[span])
             calls.append(span.call)
             latest[span.trace, agent] = span.call
         elif span.tool and (caller := latest.get((span.trace, agent))):
             caller.tool_runs += (span.tool,)
     yield from calls
-
-
-def _either(record: Json, *keys: str) -> Any:
-    """Protobuf's JSON has two spellings of each key, and Tempo has older names."""
-    record = record["trace"] if isinstance(record.get("trace"), dict) else record
-    return next((record[key] for key in keys if record.get(key) is not None), None)
+    yield from events
+    repeaters = {outer for span in counted for outer in lineage[span]}
+    file.line = None
+    file.report_unread(key for s in spans.values() if s not in repeaters for key in s.unread)
+    if metered and not (calls or events):
+        raise Refusal("it holds metrics, which are sums; export the log events or the spans")
 
 
 def _spans(file: File, document: Json) -> Iterator[_Span]:
-    for batch in _either(document, "resourceSpans", "resource_spans", "batches") or ():
-        shared = _facts(batch.get("resource") or {})
+    for batch in either(document, "resourceSpans", "resource_spans", "batches") or ():
+        shared = _facts(attributes(batch.get("resource") or {}))
         if (version := tokens(shared, "version") or 0) > genai_names.VERSION:
             raise Refusal(f"span format {version} is newer than this labkit reads; upgrade labkit")
-        scopes = _either(batch, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ()
+        scopes = either(batch, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ()
         pairs = ((raw, shared) for scope in scopes for raw in scope.get("spans") or ())
         yield from file.each(lambda pair: [_span(*pair)], pairs)
 
 
-def _facts(holder: Json) -> Json:
-    given = {item["key"]: item.get("value") for item in holder.get("attributes") or ()}
+def _facts(given: Json) -> Json:
     known = sorted(given.keys() & genai_names.MEANINGS.keys(), key=genai_names.MEANINGS.__getitem__)
-    return {genai_names.MEANINGS[key][1]: _value(given[key]) for key in reversed(known)}
-
-
-def _value(wrapped: Json | None) -> Any:
-    """An attribute's value; the first, if it is a list."""
-    value = next(iter((wrapped or {}).values()), None)
-    return _value(next(iter(value.get("values") or ()), None)) if isinstance(value, dict) else value
+    return {genai_names.MEANINGS[key][1]: given[key] for key in reversed(known)}
 
 
 def _span(raw: Json, shared: Json) -> _Span:
-    facts = _facts(raw) if "version" in shared else shared | _facts(raw)  # labkit is no project
+    given = attributes(raw)
+    facts = _facts(given) if "version" in shared else shared | _facts(given)  # labkit is no project
     for edge in ("start", "end"):
-        nanoseconds = int(_either(raw, f"{edge}TimeUnixNano", f"{edge}_time_unix_nano") or 0)
-        facts[edge] = _EPOCH + timedelta(microseconds=nanoseconds // 1000)
+        facts[edge] = time_at(raw, f"{edge}Time") or EPOCH
     if dig(raw, "status", "code") in (2, "STATUS_CODE_ERROR"):
         facts.setdefault("error", "error")
     span = _Span(
-        string(_either(raw, "traceId", "trace_id")) or "",
-        string(_either(raw, "spanId", "span_id")) or str(facts),
-        string(_either(raw, "parentSpanId", "parent_span_id")),
+        string(either(raw, "traceId", "trace_id")) or "",
+        string(either(raw, "spanId", "span_id")) or str(facts),
+        string(either(raw, "parentSpanId", "parent_span_id")),
         facts,
         _ROLES.get(str(facts.get("operation")).lower()),
+        genai_names.KNOWN.strays(
+            given | {"events": list(map(attributes, objects(raw.get("events"))))}
+        ),
     )
     if span.role == "tool":
         name, failed = string(facts.get("tool")) or "unknown", "error" in facts
@@ -107,11 +115,14 @@ def _span(raw: Json, shared: Json) -> _Span:
         span.call = _exported_call(span)
     elif span.role != "other":
         span.call = _call(span)
+    if span.call and span.unread and "labkit.origin" not in facts:
+        span.call.reply.usage = span.call.reply.usage or Usage()
+        span.call.reply.usage.add_unread(*span.unread)
     return span
 
 
 def _timed(facts: Json, **fields: Any) -> Call:
-    start = facts["start"] if facts["start"] > _EPOCH else None
+    start = facts["start"] if facts["start"] > EPOCH else None
     return Call(started=start, duration=elapsed(facts["start"], facts["end"]) or None, **fields)
 
 
@@ -122,10 +133,25 @@ def _call(span: _Span) -> Call | None:
     counted = usage.input is not None or usage.output is not None
     if not counted and span.role != "inference":
         return None
+    usage.usd_reported = amount(facts.get("cost")) or None
+    if usage.cache_write and facts.get("cache_ttl") == "1h":
+        usage.cache_write_1h = usage.cache_write
+    kind = span.role if span.role in ("embedding", "rerank") else "generation"
+    cacheable = kind == "generation" and (usage.input or 0) >= _LEAST_CACHED
+    if cacheable and usage.cache_read is None and usage.cache_write is None:
+        usage.add_caveat("no_cached_count")
+    answers = objects(loads(string(facts.get("messages")) or ""))
+    facts.setdefault("finish", answers[0].get("finish_reason") if answers else None)
     reason, error = string(facts.get("finish")), _error(facts.get("error"))
     reply = Reply(
         model=string(facts.get("model")),
         id=string(facts.get("response_id")),
+        parts=tuple(
+            tool_call(part.get("name"), part.get("arguments"), part.get("id"))
+            for answer in answers[:1]
+            for part in objects(answer.get("parts"))
+            if part.get("type") == "tool_call"
+        ),
         finish="error" if error else finish_of(reason and reason.strip("[]\"' ")),
         raw_finish=reason,
         usage=disjoint(usage, tokens(facts, "total")) if counted else None,
@@ -137,6 +163,7 @@ def _call(span: _Span) -> Call | None:
     return _timed(
         facts,
         origin="logged",
+        kind=kind,
         reply=reply,
         provider=_PROVIDERS.get(provider.lower(), provider or None),
         model=string(facts.get("requested_model")),
@@ -161,11 +188,13 @@ def _exported_call(span: _Span) -> Call:
     """An attempt span of our own export, which holds the call's row of the turns table."""
     own = {key[7:]: value for key, value in span.facts.items() if key.startswith("labkit.")}
     usage = Usage(**{name: tokens(own, name) for name in genai_names.EXACT_COUNTS})  # type: ignore[arg-type]
-    usage.tier, usage.speed, usage.region = (string(own.get(k)) for k in genai_names.EXACT_WORDS)
+    for name in genai_names.EXACT_WORDS:
+        setattr(usage, name, string(own.get(name)))
     usage.usd_reported, usage.usd_upstream = (amount(own.get(k)) for k in genai_names.EXACT_MONEY)
     usage.passes = msgspec.json.decode(own.get("passes", "[]"), type=tuple[Pass, ...])
     reply = Reply(
         model=string(own.get("model")),
+        id=string(own.get("response_id")),
         finish=own["finish"] if own.get("finish") in get_args(Finish) else "unknown",
         usage=None if usage == Usage() else usage,
         error=_error(own.get("error")),
@@ -173,6 +202,7 @@ def _exported_call(span: _Span) -> Call:
     )
     return _timed(
         span.facts,
+        kind=string(own.get("kind")) or "generation",
         origin=msgspec.convert(own["origin"], Origin),
         reply=reply,
         provider=string(own.get("provider")),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,8 +16,9 @@ from labkit.providers import provider_name
 from labkit.records import LabkitError
 from labkit.sources.file import File, Refusal
 from labkit.sources.logs import exports
-from labkit.traffic import parquet, table
+from labkit.traffic import copies, parquet, table
 from labkit.traffic.parquet import Located
+from labkit.traffic.remainders import with_remainders
 from labkit.traffic.rows import Columns, row_of
 from labkit.traffic.scan import Job, Scan, labelled
 
@@ -26,19 +27,13 @@ from labkit.traffic.scan import Job, Scan, labelled
 class Combined:
     rows: pa.Table
     problems: list[Located]
-    ids: pd.Series  # of every row, before the merge
     formats: dict[str, str]
+    # By the place of a file among the sources: the places of its generation calls that are copies.
+    copies: dict[int, set[int]]
 
     @cached_property
     def turns(self) -> pd.DataFrame:
         return table.frame(self.rows)
-
-    @cached_property
-    def repeated(self) -> dict[str, dict[str, Any]]:
-        """The merged row of each call that was logged more than once."""
-        ids = self.ids.dropna()
-        wanted = self.rows["call_id"].to_pandas().isin(ids[ids.duplicated()]).to_numpy()
-        return {row["call_id"]: row for row in table.records(self.rows.filter(wanted))}
 
 
 def combine(
@@ -46,27 +41,60 @@ def combine(
 ) -> Combined:
     problems: list[Located] = []
     formats: dict[str, str] = {}
+    sizes: list[int] = []
+    tables_at: list[int] = []
 
-    def columns(job: Job, scan: Scan) -> Columns:
+    def columns(job: Job, scan: Scan) -> Iterator[Columns]:
         problems.extend((job.source, *problem) for problem in scan.problems)
-        if scan.columns.get("format"):
-            formats[job.path] = scan.columns["format"][0]
-        return scan.columns
+        sizes.append(sum(len(piece.get("exchange", ())) for piece in scan.pieces))
+        if sizes[-1]:
+            formats[job.path] = next(p["format"][0] for p in scan.pieces if p.get("exchange"))
+        yield from scan.pieces
+
+    def whole(job: Job, frame: pd.DataFrame | None) -> list[pa.Table]:
+        found = stored(job, frame, problems)
+        tables_at.append(len(sizes))
+        sizes.append(sum(map(len, found)))
+        return found
 
     def tables() -> Iterator[pa.Table]:
         for is_table, group in groupby(scans, lambda pair: pair[1].is_table):
             if is_table:
                 for job, _ in group:
                     formats[job.path] = "turns"
-                    yield from stored(job, None, problems)
+                    yield from whole(job, None)
             else:
-                yield from table.joined(columns(*pair) for pair in group)
+                yield from table.joined(piece for pair in group for piece in columns(*pair))
         for job, frame in frames:
-            yield from stored(job, frame, problems)
+            yield from whole(job, frame)
 
-    rows = table.stack(tables())
-    problems += _clashes(rows)
-    return Combined(table.merge(rows), problems, rows["call_id"].to_pandas(), formats)
+    everything = table.stack(tables())
+    problems += _clashes(everything)
+    files = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    rows, places = counted_once(everything, files, np.isin(files, tables_at))
+    return Combined(rows, problems, formats, _left_out(everything, files, places))
+
+
+def counted_once(
+    everything: pa.Table, files: np.ndarray, stored: np.ndarray
+) -> tuple[pa.Table, np.ndarray]:
+    """Each call once, and where each row stood. Each row has a file, which may be a stored table."""
+    rows = everything.append_column("file", pa.array(files))
+    rows = rows.append_column("stored", pa.array(stored))
+    rows = rows.append_column("place", pa.array(np.arange(len(rows))))
+    rows = with_remainders(copies.joined(copies.without_repeats(rows)), everything)
+    return rows.select(table.SCHEMA.names), rows["place"].to_numpy()
+
+
+def _left_out(everything: pa.Table, files: np.ndarray, kept: np.ndarray) -> dict[int, set[int]]:
+    generations = np.flatnonzero(pc.equal(everything["kind"], "generation").to_numpy())
+    files = files[generations]
+    within = np.arange(len(files)) - np.searchsorted(files, files)
+    dropped = ~np.isin(generations, kept)
+    found: dict[int, set[int]] = {}
+    for file, place in zip(files[dropped].tolist(), within[dropped].tolist(), strict=True):
+        found.setdefault(file, set()).add(place)
+    return found
 
 
 def _clashes(rows: pa.Table) -> Iterator[Located]:

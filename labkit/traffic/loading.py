@@ -11,12 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from labkit.overwrite import check_replaceable
 from labkit.records import Call
 from labkit.records.card import card
+from labkit.sources import archives
 from labkit.sources.file import File
 from labkit.sources.logs.exports import checked
 from labkit.traffic.period import Day, Period
-from labkit.traffic.rows import call_of, row_of, time_of, usage_of
+from labkit.traffic.rows import call_of, row_of, time_of
 from labkit.traffic.scan import Job, find_files, is_parquet, read_calls, scan
 from labkit.traffic.workers import mapping
 
@@ -71,13 +73,13 @@ def jobs_for(
 
 def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     """The turns table of any calls. A table is returned as it is."""
-    from labkit.traffic import table
+    from labkit.traffic import copies, table
 
     if isinstance(calls, Traffic):
         return calls.turns()
     if hasattr(calls, "columns"):
         return calls
-    return table.frame(table.merge(table.stack(table.batches(map(row_of, calls)))))
+    return table.frame(copies.without_repeats(table.stack(table.batches(map(row_of, calls)))))
 
 
 class Traffic:
@@ -156,11 +158,12 @@ class Traffic:
         self._mention(combined.problems)
         return self._within(combined.turns)
 
-    def to_parquet(self, path: str | os.PathLike[str]) -> None:
+    def to_parquet(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Store the turns table and the problems, for `load` to read back."""
         from labkit.traffic import parquet, table
 
         path, combined = Path(path).expanduser(), self._combined()
+        check_replaceable(path, "a turns table", parquet.is_ours, force=force)
         self._mention(combined.problems)
         parquet.write(
             table.within(combined.rows, self.period),
@@ -171,35 +174,16 @@ class Traffic:
 
     def __iter__(self) -> Iterator[Call]:
         problems: list[tuple[str, int | None, str]] = []
-        combined, seen = None, set()
-        for call in self._unmerged(problems):
-            if call.kind != "generation":
-                continue
-            if call.call_id is not None:
-                combined = combined or self._combined()  # only logs need the whole picture
-                if call.call_id in seen:
-                    continue
-                if row := combined.repeated.get(call.call_id):
-                    if (row["source"], row["exchange"]) != (call.source, call.exchange):
-                        continue
-                    call.reply.usage, call.reply.finish = usage_of(row), row["finish"]
-                    call.reply.raw_finish = row["raw_finish"]
-                    seen.add(call.call_id)
-            if self.period.holds(time_of(call)):
-                yield call
+        sources = [*((job, None) for job in self._jobs), *self._tables]
+        copies = None
+        for number, (job, frame) in enumerate(sources):
+            calls = (call for call in _calls(job, frame, problems) if call.kind == "generation")
+            for place, call in enumerate(calls):
+                if copies is None and (len(sources) > 1 or call.call_id):
+                    copies = self._combined().copies  # a recording alone repeats no call
+                if place not in (copies or {}).get(number, ()) and self.period.holds(time_of(call)):
+                    yield call
         self._mention(problems)
-
-    def _unmerged(self, problems: list[tuple[str, int | None, str]]) -> Iterator[Call]:
-        for job, frame in [*((job, None) for job in self._jobs), *self._tables]:
-            file = File(Path(job.path))
-            if frame is not None or is_parquet(file):
-                from labkit.traffic import combine, table
-
-                stored = table.stack(combine.stored(job, frame, problems))
-                yield from map(call_of, table.records(stored))
-            else:
-                yield from read_calls(job, file)
-                problems += [(job.source, *problem) for problem in dict.fromkeys(file.problems)]
 
     def _combined(self) -> Combined:
         """Read everything, and again only when a file has changed."""
@@ -217,6 +201,17 @@ class Traffic:
             warnings.warn(f"{summary(problems)}; `.problems` lists all", stacklevel=3)
 
 
+def _calls(job: Job, frame: Any, problems: list[tuple[str, int | None, str]]) -> Iterator[Call]:
+    file = File(Path(job.path))
+    if frame is not None or is_parquet(file):
+        from labkit.traffic import combine, table
+
+        yield from map(call_of, table.records(table.stack(combine.stored(job, frame, problems))))
+    else:
+        yield from read_calls(job, file)
+        problems += [(job.source, *problem) for problem in dict.fromkeys(file.problems)]
+
+
 def _opened(function: Callable[[File, str], R], task: tuple[str, str]) -> R:
     path, name = task
     return function(File(Path(path)), name)
@@ -230,6 +225,9 @@ def summary(problems: list[tuple[str, int | None, str]]) -> str:
 
 def stamp(job: Job) -> Stamp:
     with suppress(OSError):  # reading the file will say what is wrong with it
-        status = Path(job.path).stat()
-        return status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
+        status = archives.on_disk(Path(job.path)).stat()
+        size, changed = status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
+        if job.path.endswith(".db") and (ahead := Path(f"{job.path}-wal")).exists():
+            changed = max(changed, ahead.stat().st_mtime_ns)  # SQLite writes there first
+        return size, changed
     return 0, 0

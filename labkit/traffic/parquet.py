@@ -45,6 +45,13 @@ def read(file: File) -> tuple[pa.Table, list[Located]]:
         raise Refusal(f"the Parquet file is damaged: {error}") from None
 
 
+def is_ours(path: Path) -> bool:
+    try:
+        return is_turns(pq.read_schema(path).names)
+    except (pa.ArrowException, OSError):
+        return False
+
+
 def is_turns(names: list[str]) -> bool:
     return {"source", "exchange", "origin", "input_uncached", "has_body"} <= set(names)
 

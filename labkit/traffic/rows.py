@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from labkit.records import Call, Error, Opaque, Pass, Reply, ToolCall, Usage
+from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
 from labkit.tokens import estimate_prompt, estimate_tokens
 from labkit.traffic.timings import Timings, timings
 from labkit.wire.errors import RETRYABLE
@@ -27,6 +27,7 @@ NAMES = [*_CALL, *_DERIVED.split(), *USAGE, "passes", *_SIZES.split(), *Timings.
 
 _of_call, _of_usage = attrgetter(*_CALL), attrgetter(*USAGE)
 _NO_USAGE = Usage()
+_NO_TEXT = None, None, False, False
 
 
 def row_of(call: Call) -> Row:
@@ -44,12 +45,12 @@ def row_of(call: Call) -> Row:
         reply.error and reply.error.kind,
         reply.streamed if call.body or reply.streamed else None,
         count(call.request_headers, "x-stainless-retry-count") if call.request_headers else None,
-        len(reply.tool_calls),
+        len(reply.tool_calls) or call.tool_call_count or 0,
         reply.id,
         call.url and call.backend,
         *_of_usage(usage),
         _passes_text(usage) if usage.passes else None,
-        *(_sizes(call, usage) if call.body or call.request else (None, None, None, False, False)),
+        *(_sizes(call, usage) if call.body or call.request else (call.output_chars, *_NO_TEXT)),
         *timings(call),
     )
 
@@ -101,7 +102,6 @@ def call_of(row: Mapping[str, Any]) -> Call:
     reply = Reply(
         model=row["model"],
         id=row["response_id"],
-        parts=(ToolCall("", "", None),) * (row["tool_calls"] or 0),
         finish=row["finish"] or "unknown",
         raw_finish=row["raw_finish"],
         usage=usage_of(row),
@@ -117,6 +117,8 @@ def call_of(row: Mapping[str, Any]) -> Call:
         first_byte=row["ttfb"],
         first_token=row["ttft"],
         duration=row["duration"],
+        tool_call_count=row["tool_calls"],
+        output_chars=row["output_chars"],
     )
 
 

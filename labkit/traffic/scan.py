@@ -2,23 +2,24 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
 
 from labkit.providers import provider_for, provider_name
 from labkit.records import Call, LabkitError
-from labkit.sources import formats
-from labkit.sources.file import UNFINISHED, File, Problem, Refusal
+from labkit.sources import archives, formats
+from labkit.sources.file import UNFINISHED, File, Problem, Refusal, printable_path
 from labkit.traffic.rows import Columns, columns_of, compact, row_of
 from labkit.wire.jsontext import mend
 
 PARTS = ".labkit-parts"  # where ingest keeps its work
 _NOT_TRAFFIC = {PARTS, ".git", ".venv", ".ipynb_checkpoints", "__pycache__", "node_modules"}
+_PLAIN = (".jsonl", ".json", ".csv", ".gz", ".yaml")  # not opened to see if they are archives
+_SIDE_FILES = (".DS_Store", ".db-wal", ".db-shm")
 _spelling = lru_cache(maxsize=256)(provider_name)
 
 
@@ -33,11 +34,11 @@ class Job(Struct, frozen=True):
 
     @property
     def source(self) -> str:
-        return mend(self.path)
+        return printable_path(self.path)
 
 
 class Scan(Struct):
-    columns: Columns
+    pieces: list[Columns]
     problems: list[Problem]
     is_table: bool = False  # Parquet, which is read whole and not row by row
 
@@ -56,31 +57,50 @@ def find_files(sources: list[str]) -> list[tuple[str, bool, str | None]]:
             if match == path and not (path.is_file() or path.is_dir()):
                 raise LabkitError(f"{source}: not a regular file; save the stream to a file first")
             for file in _walk(match):
-                found.setdefault(os.path.realpath(file), (str(file), file == path, user))
+                for each in archives.members(file) if file.suffix.lower() not in _PLAIN else [file]:
+                    found.setdefault(os.path.realpath(each), (str(each), each == path, user))
     return list(found.values())
 
 
 def _matches(pattern: Path) -> list[Path]:
     if os.path.exists(pattern):  # noqa: PTH110 (never raises)
         return [pattern]
-    names = glob.glob(str(pattern), recursive=True, include_hidden=True)  # noqa: PTH207
+    names = _expanded(str(pattern))
     skipped = _NOT_TRAFFIC - set(pattern.parts)
     return sorted(path for path in map(Path, names) if skipped.isdisjoint(path.parts))
 
 
-def _walk(path: Path) -> list[Path]:
-    """A folder that cannot be listed is returned as a file, so that reading it reports why."""
-    files, seen = [], set()
-    walk = os.walk(path, followlinks=True, onerror=lambda error: files.append(Path(error.filename)))
-    for folder, folders, names in walk:
+def _expanded(pattern: str) -> list[str]:
+    """A glob's matches. `**` enters each folder once, however many links lead to it."""
+    parts = Path(pattern).parts
+    if "**" not in parts:
+        return glob.glob(pattern, include_hidden=True)  # noqa: PTH207
+    head, tail = parts[: parts.index("**")], parts[parts.index("**") + 1 :]
+    tops = _expanded(str(Path(*head)))
+    folders = (folder for top in tops for folder, _ in _folders(Path(top), lambda error: None))
+    return [name for f in folders for name in _expanded(str(Path(glob.escape(f), *tail)))]
+
+
+def _folders(top: Path, on_error: Callable[[OSError], None]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its files. A link to a folder above is not followed: it leads in a circle."""
+    seen = {str(parent) for parent in top.resolve().parents}
+    for folder, folders, names in os.walk(top, followlinks=True, onerror=on_error):
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
             continue
         seen.add(real)
         folders[:] = sorted(set(folders) - _NOT_TRAFFIC)
-        paths = (Path(folder, name) for name in names if name != ".DS_Store")
+        yield folder, names
+
+
+def _walk(path: Path) -> list[Path]:
+    """A folder that cannot be listed is returned as a file, so that reading it reports why."""
+    files: list[Path] = []
+    errors: list[OSError] = []
+    for folder, names in _folders(path, errors.append):
+        paths = (Path(folder, name) for name in names if not name.endswith(_SIDE_FILES))
         files += [file for file in paths if file.is_file() or not file.exists()]  # no pipes
-    return sorted(files)
+    return sorted(files + [Path(error.filename) for error in errors])
 
 
 def read_calls(job: Job, file: File) -> Iterator[Call]:
@@ -124,21 +144,20 @@ def scan(job: Job, folder: str = "") -> Scan:
     """The rows of one file, before any merging. A relative path starts from `folder`."""
     file = File(Path(folder, job.path))
     if is_parquet(file):
-        return Scan({}, [], is_table=True)
-    if (columns := formats.quick_columns(file)) is None:
-        columns = columns_of(map(row_of, read_calls(job, file)))
+        return Scan([], [], is_table=True)
+    if quick := formats.quick_columns(file):
+        columns, totals = quick
+        pieces = [compact(_labelled_columns(columns, job))]
+        pieces += [columns_of(map(row_of, labelled(iter(totals), job)))] if totals else []
     else:
-        columns = compact(_labelled_columns(columns, job))
-    return Scan(columns, list(dict.fromkeys(file.problems)))
+        file = File(file.path)
+        pieces = [columns_of(map(row_of, read_calls(job, file)))]
+    return Scan(pieces, list(dict.fromkeys(file.problems)))
 
 
 def _labelled_columns(columns: Columns, job: Job) -> Columns:
     """What `labelled` does, for a reader that gives columns."""
-    size, kinds = len(columns["call_id"]), columns.get("kind", ["generation"])
-    up, down = count(), count(-1, -1)
-    kinds = kinds if len(kinds) == size else kinds * size
-    places = [next(up if kind == "generation" else down) for kind in kinds]
-    columns |= {"source": [job.source], "exchange": places}
+    columns |= {"source": [job.source], "exchange": list(range(len(columns["call_id"])))}
     if job.provider:
         columns["provider"] = [_spelling(job.provider)]
     if job.user:

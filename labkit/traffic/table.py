@@ -1,4 +1,4 @@
-"""The turns table: its types, and the merge that counts each call once."""
+"""The turns table: its types, and how it is built from rows."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -32,9 +32,6 @@ SCHEMA = pa.schema(
 )
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _NEVER_MISSING = {"exchange": 0, "has_request": False, "has_body": False, "kind": "generation"}
-_PLACE = ["time", "source", "exchange"]
-_LARGEST = [*_COUNTS, *_MONEY, "tool_calls"]
-_OF_FULLEST = [*_WORDS, "passes", "finish", "raw_finish", "error"]
 _BATCH = 20_000  # rows held as Python objects at a time
 _NOTHING = [None]
 
@@ -95,38 +92,20 @@ def frame(rows: pa.Table) -> pd.DataFrame:
     return turns.astype({name: type(default) for name, default in _NEVER_MISSING.items()})
 
 
-def merge(rows: pa.Table) -> pa.Table:
-    """Rows that share a call id become one: in the earliest place, with the largest counts.
+def codes(column: pa.ChunkedArray) -> np.ndarray:
+    """A number from 1 for each distinct value, and 0 where there is none."""
+    indices = column.combine_chunks().dictionary_encode().indices
+    return np.asarray(indices.fill_null(-1).to_numpy() + 1)
 
-    The order of the rows decides nothing. Words, such as the finish reason, come from the copy
-    with the most output, since a copy made early may lack them.
-    """
-    ids = rows["call_id"].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy() + 1
-    repeated = (ids > 0) & (np.bincount(ids)[ids] > 1)
-    if not repeated.any():
-        return rows
-    copies = rows.select([*_PLACE, "call_id", *_LARGEST, *_OF_FULLEST]).filter(repeated)
-    copies = copies.to_pandas(types_mapper=_NULLABLE.get).set_axis(np.flatnonzero(repeated))
-    copies = copies.sort_values([*_PLACE, "output"], kind="stable")
-    kept = copies.drop_duplicates("call_id")["call_id"]
-    stays = ~repeated
-    stays[kept.index] = True
-    rows = rows.filter(stays)
-    # Most copies are a fork's, and equal. Only the others have anything to settle.
-    filled = [name for name in (*_LARGEST, *_OF_FULLEST) if copies[name].notna().any()]
-    filled = list(dict.fromkeys(["output", "finish", *filled]))
-    copies = copies[["call_id", *filled]].drop_duplicates()
-    copies = copies[copies["call_id"].duplicated(keep=False)]
-    if len(copies):
-        copies = copies.assign(finish=copies["finish"].replace("unknown", None))
-        fullest = copies.sort_values("output", ascending=False, kind="stable").groupby("call_id")
-        merged = fullest.agg({name: "max" if name in _LARGEST else "first" for name in filled})
-        kept = kept[kept.isin(merged.index)].sort_index()
-        settled = np.isin(np.flatnonzero(stays), kept.index)
-        for name, values in merged.fillna({"finish": "unknown"}).loc[kept].items():
-            old = rows[name].combine_chunks()
-            new = pa.chunked_array([pa.array(values, old.type)]).combine_chunks()
-            rows = with_column(rows, name, pc.replace_with_mask(old, settled, new))
+
+def updated(rows: pa.Table, changes: dict[int, dict[str, Any]]) -> pa.Table:
+    """The table with other values in some cells, given by row and then by column."""
+    for name in {name for change in changes.values() for name in change}:
+        places = sorted(place for place, change in changes.items() if name in change)
+        mask, old = np.zeros(len(rows), bool), rows[name].combine_chunks()
+        mask[places] = True
+        new = pa.array([changes[place][name] for place in places], old.type)
+        rows = with_column(rows, name, pc.replace_with_mask(old, mask, new))
     return rows
 
 

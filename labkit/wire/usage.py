@@ -58,6 +58,8 @@ def _openai(raw: Json) -> Usage:
     _gather(raw, "", found)
     prompt, stated = found.pop("prompt", None), found.pop("stated", None)
     usage = Usage(**found, tier=string(raw.get("service_tier")))
+    if size := string(raw.get("search_context_size")):  # it sets Perplexity's fee for a request
+        usage.tier = f"search_{size.lower()}"
     output, reasoning, read = usage.output, usage.reasoning, usage.cache_read or 0
     cached = read + (usage.cache_write or 0)
     gap = 0 if stated is None or prompt is None or output is None else stated - prompt - output

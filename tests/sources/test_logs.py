@@ -11,8 +11,7 @@ from operator import getitem
 import pandas as pd
 import pytest
 from agent_logs import save, session
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from sources import logs
 from sources.logs import COUNTS, CSV_FILES, FILES, JSON_FILES, TOTALS, lines
 

@@ -8,8 +8,7 @@ from typing import get_args
 import httpx
 import pytest
 from conftest import ROOT
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from wire.sdk_types import REQUESTS, fault, validate
 
 import labkit

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from transport.canned import ASK, anthropic_sdk, openai_sdk
 
 import labkit

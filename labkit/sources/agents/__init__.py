@@ -2,12 +2,24 @@
 
 from types import ModuleType
 
-from labkit.sources.agents import claude_code, codex, gemini_cli, opencode, pi
+from labkit.sources.agents import (
+    claude_code,
+    cline,
+    codex,
+    codex_exec,
+    gemini_cli,
+    opencode,
+    pi,
+    qwen_code,
+)
 
-# Each has `matches(record)` and `read(file)`. The first that matches a record reads the file.
+# Each has `matches(record)`, `read(file)` and `KNOWN`. The first that matches a record reads the file.
 READERS: dict[str, ModuleType] = {
+    "qwen-code": qwen_code,
     "claude-code": claude_code,
     "codex": codex,
+    "codex-exec": codex_exec,
+    "cline": cline,
     "pi": pi,
     "opencode": opencode,
     "gemini-cli": gemini_cli,

@@ -1,115 +1,161 @@
 """Claude Code sessions. Each content block has its own line, which repeats the call's usage."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from labkit.records import COUNTS, Call, ToolCall, Usage
 from labkit.records.call import ToolRun
+from labkit.sources.agents import claude_lines as lines
+from labkit.sources.agents.claude_lines import KNOWN as KNOWN
 from labkit.sources.fields import finish_of, moment, tokens
-from labkit.sources.file import File, Json
-from labkit.sources.logged import bracket, logged, parts_of
-from labkit.wire.jsontext import dig, loads, objects, string
+from labkit.sources.file import File, Json, strict_json
+from labkit.sources.logged import bracket, logged, parts_of, repo_of
+from labkit.wire.jsontext import dig, objects, string
 from labkit.wire.usage import read_usage
 
-SYNTHETIC = "<synthetic>"  # the model of the client's own words, such as an error notice
-_OWN_TYPES = ("file-history-snapshot", "queue-operation", "custom-title", "last-prompt")
-_CLOUDS = {"msg_bdrk_": "bedrock", "msg_vrtx_": "google"}
+_OWN_TYPES = ["file-history-snapshot", "queue-operation", "custom-title", "last-prompt"]
+_OWN_TYPES += ["cost-state", "api-request-route"]
+_TASK_NOTICES = ("task_progress", "task_notification")  # they repeat a subagent's usage
 _COUNTED = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"
-
-
-class _Message(Struct, gc=False):
-    id: str | None = None
-    model: str | None = None
-    stop_reason: str | None = None
-    usage: Json | None = None
-    content: Raw = Raw(b"null")
-
-
-class _Line(Struct, rename="camel", gc=False):
-    """Only what is named here is decoded, which skips most of a line's bytes."""
-
-    type: str | None = None
-    timestamp: str | float | None = None
-    session_id: str | None = None
-    agent_id: str | None = None
-    is_sidechain: bool | None = None
-    cwd: str | None = None
-    request_id: object = None
-    uuid: object = None
-    message: _Message | str | None = None
-
-
-_LINE = msgspec.json.Decoder(_Line)
 
 
 def matches(record: Json) -> bool:
     kind = record.get("type")
     if kind == "assistant" and dig(record, "message", "usage"):
         return True
-    return kind in _OWN_TYPES or bool(kind and record.keys() & {"leafUuid", "parentUuid"})
+    if kind in ("result", "system") and {"session_id", "subtype"} <= record.keys():
+        return True  # the output of `claude -p`
+    if kind is None:
+        return "agentType" in record and "message" not in record  # a subagent's description
+    return kind in _OWN_TYPES or bool(record.keys() & {"leafUuid", "parentUuid"})
 
 
 def read(file: File) -> Iterator[Call]:
-    session = _Session()
-    yield from file.each(session.add, file.records(_LINE))
+    session = _Session(file)
+    yield from file.each(session.add, file.records())
     yield from session.calls()
 
 
-class _Session:
-    def __init__(self) -> None:
-        self.project: str | None = None
-        self.found: dict[object, Call] = {}
-        self.times: dict[object, list[datetime | None]] = {}  # when each was asked and answered
-        self.latest: dict[str | None, datetime | None] = {}  # each agent's last line
-        self.tools: dict[str | None, ToolRun] = {}
+@dataclass
+class _Answer:
+    call: Call
+    asked: datetime | None
+    answered: datetime | None
+    size: int = 0
+    replied_to: bool = False  # a line of the user or of a tool has come since
 
-    def add(self, line: _Line) -> None:
-        message = line.message
-        if not isinstance(message, _Message) or line.type not in ("user", "assistant"):
+
+class _Session:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.project: str | None = None
+        self.answers: list[_Answer] = []
+        self.by_id: dict[str, _Answer] = {}
+        self.by_line: dict[tuple[str, object], _Answer] = {}
+        self.latest: dict[str | None, datetime | None] = {}  # each agent's last line
+        self.speaking: dict[str | None, _Answer] = {}  # each agent's last answer
+        self.tools: dict[str | None, ToolRun] = {}
+        self.totals = lines.Totals()
+
+    def add(self, line: Json) -> None:
+        kind, message = line.get("type"), line.get("message")
+        if kind in lines.TOTAL_LINES:
+            times = [time for time in self.latest.values() if time]
+            model = self.answers[-1].call.model if self.answers else None
+            self.totals.add(line, model, max(times, default=None))
+        elif kind != "assistant":  # these keys are read only on the lines that are known
+            self.file.audit({"unknown_line": [dig(message, "usage"), line.get("modelUsage")]})
+        if kind != "result" and "usage" in line and line.get("subtype") not in _TASK_NOTICES:
+            self.file.audit({"line": {"usage": line["usage"]}})
+        if not isinstance(message, dict) or kind not in ("user", "assistant"):
             return
-        self.project = self.project or line.cwd
-        agent = line.agent_id or ("subagent" if line.is_sidechain else None)
-        time = moment(line.timestamp)
-        if line.type == "user":
+        self.project = self.project or string(line.get("cwd"))
+        agent = string(line.get("agentId") or line.get("parent_tool_use_id"))
+        agent = agent or ("subagent" if line.get("isSidechain") else None)
+        time = moment(line.get("timestamp"))
+        if kind == "user":
             self._results(message, time)
-        elif message.model != SYNTHETIC:
+            if agent in self.speaking:
+                self.speaking[agent].replied_to = True
+        elif message.get("model") != lines.SYNTHETIC:
             self._answer(line, message, agent, time)
+        elif self.answers:
+            last = self.answers[-1].call
+            last.limits = lines.with_limit(last.limits, _content(message), time)
         self.latest[agent] = time
 
-    def _answer(
-        self, line: _Line, message: _Message, agent: str | None, time: datetime | None
-    ) -> None:
-        name = message.id or string(line.request_id) or string(line.uuid)
-        key = name or len(self.found)
-        if (call := self.found.get(key)) is None:
-            call = logged(message.model, _usage(message.usage), call_id=name, agent=agent)
-            call.provider = provider_of((message.id or "")[:9], message.model)
-            call.session = line.session_id
-            self.found[key], self.times[key] = call, [self.latest.get(agent), time]
-        elif message.usage != (call.reply.usage and call.reply.usage.raw):
-            call.reply.usage = _largest(call.reply.usage, _usage(message.usage))
-        reply, self.times[key][1] = call.reply, time
-        if message.stop_reason:
-            reply.finish, reply.raw_finish = finish_of(message.stop_reason), message.stop_reason
-        for part in parts_of(loads(bytes(message.content))):
+    def _answer(self, line: Json, message: Json, agent: str | None, time: datetime | None) -> None:
+        id, uuid = string(message.get("id")), string(line.get("uuid"))
+        name = id or string(line.get("requestId")) or uuid or ""
+        usage, reason = _usage(message.get("usage")), string(message.get("stop_reason"))
+        repeated = self.by_line.get((name, uuid)) if uuid else None
+        answer = repeated or self.by_id.get(name)
+        if not name or answer is None or (not repeated and _is_another(answer, usage)):
+            call = logged(message.get("model"), usage, call_id=name or None, agent=agent)
+            call.reply.id, call.provider = id, lines.provider_of((id or "")[:9], call.model)
+            call.session = string(line.get("sessionId") or line.get("session_id"))
+            call.branch = string(line.get("gitBranch"))
+            answer = self.by_id[name] = _Answer(call, self.latest.get(agent), time)
+            self.answers.append(answer)
+        reply = answer.call.reply
+        if usage and reason:
+            reply.usage = _final(reply.usage, usage)
+        elif not reply.raw_finish:
+            reply.usage = _largest(reply.usage, usage)
+        if usage and usage.unread and reply.usage:
+            reply.usage.add_unread(*usage.unread.split(", "))
+        if reason:
+            reply.finish, reply.raw_finish = finish_of(reason), reason
+        parts = list(parts_of(message.get("content")))
+        if repeated and all(part in reply.parts for part in parts):
+            return
+        self.by_line[name, uuid] = self.speaking[agent] = answer
+        answer.answered = time
+        answer.size += lines.measure(_content(message))[1]
+        for part in parts:
             if isinstance(part, ToolCall):
                 self.tools[part.id] = ToolRun(part.name, part.id, time)
-                call.tool_runs += (self.tools[part.id],)
+                answer.call.tool_runs += (self.tools[part.id],)
             reply.parts += (part,)
 
-    def _results(self, message: _Message, time: datetime | None) -> None:
-        for block in objects(loads(bytes(message.content))) if self.tools else ():
+    def _results(self, message: Json, time: datetime | None) -> None:
+        for block in objects(message.get("content")):
             if run := self.tools.pop(block.get("tool_use_id"), None):
                 run.ended, run.failed = time, bool(block.get("is_error"))
 
     def calls(self) -> Iterator[Call]:
-        for key, call in self.found.items():
-            call.project = self.project
-            bracket(call, *self.times[key])
+        agent_type = lines.agent_type(self.file)
+        uses = Counter(answer.call.call_id for answer in self.answers)
+        for place, answer in enumerate(self.answers):
+            call, usage = answer.call, answer.call.reply.usage
+            call.project, call.repo = self.project, repo_of(self.project)
+            call.agent_type = agent_type
+            bracket(call, answer.asked, answer.answered)
+            if call.call_id and uses[call.call_id] > 1:  # a relay gives every reply one id
+                call.call_id += f":{answer.answered or (call.session, place)}"
+            if usage and lines.is_placeholder(usage.output, answer.size, call.reply.raw_finish):
+                usage.add_caveat("placeholder_output")
+                call.output_chars = answer.size
             yield call
+        yield from self.totals.calls(self.project)
+
+
+def _content(message: Json) -> Raw:
+    return msgspec.Raw(strict_json(message.get("content")))
+
+
+def _is_another(answer: _Answer, usage: Usage | None) -> bool:
+    """Whether a line is of a new call, though it has the id of an earlier one."""
+    reply = answer.call.reply
+    if answer.replied_to and reply.raw_finish not in (None, "tool_use"):
+        return True
+    other_prompt = bool(usage and reply.usage and usage.input != reply.usage.input)
+    return other_prompt and answer.replied_to
 
 
 def _usage(raw: Json | None) -> Usage | None:
@@ -118,7 +164,16 @@ def _usage(raw: Json | None) -> Usage | None:
     usage = read_usage("anthropic", raw)
     if usage and len(usage.passes) == 1:
         usage.passes = ()  # it only repeats the counts
-    return usage
+    return usage if usage and (usage.input or usage.output or usage.unread) else None
+
+
+def _final(old: Usage | None, new: Usage) -> Usage | None:
+    """The line with a stop reason has the last word on the input: an early one may overstate it."""
+    if not (old and new.input):
+        return _largest(old, new)
+    new.output = max(old.output or 0, new.output or 0) if old.output else new.output
+    new.add_unread(*(old.unread.split(", ") if old.unread else ()))
+    return new
 
 
 def _largest(old: Usage | None, new: Usage | None) -> Usage | None:
@@ -128,9 +183,5 @@ def _largest(old: Usage | None, new: Usage | None) -> Usage | None:
     for name in (*COUNTS, "cache_write_1h", "web_searches"):
         if (getattr(old, name) or 0) > (getattr(new, name) or 0):
             setattr(new, name, getattr(old, name))
+    new.add_unread(*(old.unread.split(", ") if old.unread else ()))
     return new
-
-
-def provider_of(id_prefix: str, model: str | None) -> str | None:
-    """None for another vendor's model, which came through a gateway."""
-    return _CLOUDS.get(id_prefix, "anthropic" if model and model[:6] == "claude" else None)

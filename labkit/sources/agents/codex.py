@@ -1,18 +1,32 @@
-"""Codex rollouts. A call is a step in the session's running total of tokens."""
+"""Codex rollouts. A call is a usage record or, in older ones, a step in the running total."""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime
 
+from labkit.balance import Known
 from labkit.records import Call, Part, Usage
-from labkit.records.call import ToolRun
+from labkit.records.call import UNLOGGED, ToolRun
 from labkit.sources.fields import disjoint, moment, tokens
 from labkit.sources.file import File, Json
-from labkit.sources.logged import bracket, logged, parts_of, tool_call
+from labkit.sources.logged import bracket, logged, parts_of, repo_of, tool_call
 from labkit.wire.jsontext import dig, string
+from labkit.wire.known import under
 
-_TYPES = ("session_meta", "turn_context", "response_item", "event_msg")
-_COUNTS = "input cached_input cache_write_input output reasoning_output"
+_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "token_usage_record")
+_NAMES = "input cached_input cache_write_input output reasoning_output"
+_COUNTS = [f"{name}_tokens" for name in _NAMES.split()]
 _TOOL_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_USAGE = Known(" ".join(_COUNTS), "total_tokens")
+_SUMS = "payload.info.total_token_usage payload.turn_token_usage payload.thread_token_usage"
+KNOWN = Known(
+    used=under(f"payload.usage payload.info.last_token_usage {_SUMS}", " ".join(_COUNTS)),
+    ignored=under(f"payload.usage payload.info.last_token_usage {_SUMS}", "total_tokens")
+    + under("payload", "content* output* arguments* action* tools* item* state* result* changes*")
+    + under("payload", "invocation* replacement_history* latest_token_usage_record* rate_limits*")
+    + under("payload", "truncation_policy* dynamic_tools* final_output_json_schema*")
+    + "metadata.fallback_token_limit_override",
+)
 
 
 def matches(record: Json) -> bool:
@@ -24,34 +38,60 @@ def read(file: File) -> Iterator[Call]:
     yield from list(file.each(_Rollout().add, file.records()))
 
 
+def usage_of(raw: Json | None, counts: list[int] | None = None) -> Usage:
+    """Codex's counts, in which the input includes what was cached."""
+    prompt, read, write, output, reasoning = counts or _counts(raw)
+    usage = Usage(input_uncached=prompt, cache_read=read, output=output, reasoning=reasoning)
+    usage.cache_write = write or None
+    usage.add_unread(*_USAGE.unread(raw))
+    return disjoint(usage)
+
+
 class _Rollout:
     def __init__(self) -> None:
         self.meta: Json = {}
         self.opened: Json = {}  # the first header since the last count
         self.context: Json = {}
+        self.tier: str | None = None
         self.family: str | None = None  # the session that this one was forked from, or itself
         self.total, self.resets = [0] * 5, 0
+        self.recorded: list[tuple[list[int], Call]] = []  # since the running total last moved
         self.subscription: bool | None = None
         self.prompted: datetime | None = None
         self.times: list[datetime | None] = []  # of the answer in progress: asked, answered
         self.parts: list[Part] = []
         self.runs: list[ToolRun] = []
         self.tools: dict[str | None, ToolRun] = {}
+        self.last: Call | None = None
 
     def add(self, line: Json) -> list[Call] | None:
         kind, payload = line.get("type"), line.get("payload") or {}
+        time = moment(line.get("timestamp"))
         if kind == "session_meta":  # a fork goes on to replay its ancestors', the oldest last
             self.meta, self.opened = self.meta or payload, self.opened or payload
             spawner = dig(payload, "source", "subagent", "thread_spawn", "parent_thread_id")
             self.family = string(payload.get("forked_from_id") or spawner or payload.get("id"))
         elif kind == "turn_context":
             self.context = payload
+            self.tier = string(payload.get("service_tier", self.tier))
         elif kind == "response_item":
-            self._item(payload, moment(line.get("timestamp")))
-        elif kind == "event_msg" and payload.get("type") == "token_count":
+            own_from = self.meta.get("subagent_history_start_ordinal") or 0
+            if (line.get("ordinal") or own_from) >= own_from:  # else copied from the parent
+                self._item(payload, time)
+        elif kind == "token_usage_record":
+            return self._record(payload, time)
+        elif payload.get("type") == "thread_settings_applied":
+            self.tier = string(dig(payload, "thread_settings", "service_tier"))
+        elif payload.get("type") == "token_count":
             self.subscription = bool(dig(payload, "rate_limits", "primary")) or self.subscription
-            if payload.get("info"):
-                return self._count(payload["info"], moment(line.get("timestamp")))
+            calls = self._count(payload["info"], time) if payload.get("info") else None
+            if self.last and (limits := _limits(payload.get("rate_limits"), time)):
+                self.last.limits, self.last.subscription = limits, self.subscription
+            return calls
+        elif payload.get("usage") or dig(payload, "info", "last_token_usage"):
+            raise ValueError(
+                f"a line of the unknown type {kind!r} holds counts that are not billed"
+            )
         return None
 
     def _item(self, item: Json, time: datetime | None) -> None:
@@ -59,6 +99,8 @@ class _Rollout:
         if kind in _TOOL_CALLS:
             arguments = item.get("arguments") or item.get("action") or {"input": item.get("input")}
             part = tool_call(item.get("name", "shell"), arguments, item.get("call_id"))
+            part.custom = kind == "custom_tool_call"
+            part.namespace = string(item.get("namespace"))
             self.tools[part.id] = ToolRun(part.name, part.id, time)
             self.parts.append(part)
             self.runs.append(self.tools[part.id])
@@ -67,44 +109,88 @@ class _Rollout:
         else:
             if run := self.tools.pop(item.get("call_id"), None):
                 run.ended = time
-            if kind == "message" or kind.endswith("_output"):
+            if kind.endswith(("message", "_output")):
                 self.prompted = time
             return
         self.times = [self.times[0] if self.times else self.prompted, time]
+
+    def _record(self, record: Json, time: datetime | None) -> list[Call]:
+        counts, id = _counts(record["usage"]), string(record.get("response_id"))
+        if self.opened and record.get("thread_id") == self.opened.get("id"):
+            self.meta = self.opened  # files may have been joined
+        call = self._call(usage_of(record["usage"]), record.get("model"), time)
+        so_far = _counts(record.get("thread_token_usage"))
+        call.reply.id, call.call_id = id, f"codex:{id or time}:{so_far}:{counts}".replace(" ", "")
+        self.recorded.append((counts, call))
+        return [call]
 
     def _count(self, info: Json, time: datetime | None) -> list[Call]:
         running, last = info.get("total_token_usage"), info.get("last_token_usage")
         if self.opened and running == last:  # a first call: files may have been joined
             self.meta, self.total, self.resets = self.opened, [0] * 5, 0
-        self.opened = {}
+        first, self.opened = bool(self.opened), {}
         total = _counts(running) if running else list(map(int.__add__, self.total, _counts(last)))
         if total == self.total:
             return []
         fell = total[0] < self.total[0] or total[3] < self.total[3]
-        step = total if fell else [max(0, a - b) for a, b in zip(total, self.total, strict=True)]
-        prompt, read, write, output, reasoning = step = _counts(last) if last else step
+        grown = total if fell else _less(total, self.total)
+        step = _counts(last) if last else grown
         self.total, self.resets = total, self.resets + fell
-        if not (prompt or output):
-            return []
-        usage = Usage(input_uncached=prompt, cache_read=read, output=output, reasoning=reasoning)
-        usage.cache_write, usage.tier = write or None, string(self.context.get("service_tier"))
+        name = f"codex:{self.family or time}:{self.resets}:{total}:{step}".replace(" ", "")
+        recorded, self.recorded, calls = self.recorded, [], []
+        if recorded and recorded[-1][0] == step:
+            recorded[-1][1].call_id = name  # the id that a replay without the record gives it
+        elif (step[0] or step[3]) and not recorded:
+            calls = [self._call(usage_of(last or running, step), info.get("model"), time)]
+            calls[0].call_id, recorded = name, [(step, calls[0])]
+        for counts, _ in recorded:
+            grown = _less(grown, counts)
+        if (grown[0] or grown[3]) and not (first or fell):  # a fork starts at its parent's total
+            rest = self._call(usage_of(None, grown), info.get("model"), time)
+            rest.kind, rest.requests, rest.call_id = UNLOGGED, None, f"{name}:rest"
+            calls.append(rest)
+        return calls
+
+    def _call(self, usage: Usage, model: object, time: datetime | None) -> Call:
+        usage.tier = self.tier
         spawned = dig(self.meta, "source", "subagent")
-        call = logged(
-            info.get("model") or self.context.get("model"),
-            disjoint(usage),
+        project = string(self.meta.get("cwd") or self.context.get("cwd"))
+        role = dig(spawned, "thread_spawn", "agent_role") or self.meta.get("agent_role")
+        self.last = call = logged(
+            model or self.context.get("model"),
+            usage,
             provider=string(self.meta.get("model_provider")) or "openai",
-            call_id=f"codex:{self.family or time}:{self.resets}:{total}:{step}".replace(" ", ""),
             session=string(dig(spawned, "thread_spawn", "parent_thread_id") or self.meta.get("id")),
             agent=string(self.meta.get("id")) if spawned else None,
-            project=string(self.meta.get("cwd") or self.context.get("cwd")),
+            agent_type=string(role) or string(spawned),
+            project=project,
+            repo=repo_of(string(dig(self.meta, "git", "repository_url")) or project),
+            branch=string(dig(self.meta, "git", "branch")),
             subscription=self.subscription,
             tool_runs=tuple(self.runs),
         )
         call.reply.parts = tuple(self.parts)
         bracket(call, *(self.times or (None, time)))
         self.parts, self.runs, self.times = [], [], []
-        return [call]
+        return call
 
 
 def _counts(usage: Json | None) -> list[int]:
-    return [tokens(usage, f"{name}_tokens") or 0 for name in _COUNTS.split()]
+    return [tokens(usage, name) or 0 for name in _COUNTS]
+
+
+def _less(counts: list[int], others: list[int]) -> list[int]:
+    return [max(0, a - b) for a, b in zip(counts, others, strict=True)]
+
+
+def _limits(limits: Json | None, time: datetime | None) -> str | None:
+    readings = [
+        {
+            "at": time and time.isoformat(),
+            "window_minutes": window.get("window_minutes"),
+            "used_percent": window.get("used_percent"),
+        }
+        for name in ("primary", "secondary")
+        if isinstance(window := dig(limits, name), dict)
+    ]
+    return json.dumps(readings) if readings else None

@@ -3,13 +3,22 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from labkit.balance import Known
 from labkit.records import Call, Reasoning, Usage
 from labkit.records.call import ToolRun
 from labkit.sources.fields import moment, tokens
 from labkit.sources.file import File, Json
 from labkit.sources.logged import bracket, logged, parts_of, tool_call
 from labkit.wire.jsontext import dig, objects, string
+from labkit.wire.known import under
 from labkit.wire.usage import total
+
+_MESSAGES = ". messages[] $set.messages[]"
+KNOWN = Known(
+    under(_MESSAGES, "tokens.*"), under(_MESSAGES, "content* toolCalls* thoughts*") + "$patch*"
+)
+_USAGE = Known("input cached tool output thoughts", "total")
+_UNIQUE = 32  # characters of an id that no other session has, unless it imported the message
 
 
 def matches(record: Json) -> bool:
@@ -28,7 +37,7 @@ def read(file: File) -> Iterator[Call]:
         nonlocal latest
         key = header.get("sessionId"), message.get("id") or len(asked)
         time, start = moment(message.get("timestamp")), asked.setdefault(key, latest)
-        if message.get("type") == "gemini" and message.get("tokens"):
+        if message.get("tokens"):
             calls[key] = call = _call(message, header, time)
             bracket(call, start, time)
             time = max((run.ended for run in call.tool_runs if run.ended), default=time)
@@ -54,13 +63,15 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
         output=total(output, thoughts),
         reasoning=thoughts,
     )
+    usage.add_unread(*_USAGE.unread(message["tokens"]))
+    usage.add_caveat("side_calls_unlogged")
     session, name = string(header.get("sessionId")), string(message.get("id"))
     tools = objects(message.get("toolCalls"))
     call = logged(
         message.get("model"),
         usage,
         provider="google",
-        call_id=name and f"gemini:{session}:{name}",
+        call_id=name and f"gemini:{session if len(name) < _UNIQUE else ''}:{name}",
         session=session,
         project=(string(header.get("projectHash")) or "")[:12] or None,
     )

@@ -3,15 +3,24 @@
 import re
 from collections.abc import Iterator
 
+from labkit.balance import Known
 from labkit.records import Call, Part, Usage
 from labkit.records.call import ToolRun
 from labkit.sources.fields import moment, tokens
 from labkit.sources.file import File, Json
-from labkit.sources.logged import bracket, logged, parts_of, tool_call
+from labkit.sources.logged import bracket, logged, parts_of, repo_of, tool_call
 from labkit.wire.jsontext import dig, objects, string
+from labkit.wire.known import under
 from labkit.wire.usage import total
 
 _REASONING_APART = [1, 3, 16]  # from this version on, `output` leaves it out
+_HOLDERS = "info messages[] messages[].info messages[].parts[]"
+# `cost` is OpenCode's own estimate, from its own price list.
+KNOWN = Known(
+    under(_HOLDERS, "tokens.*"),
+    under(_HOLDERS, "cost content* state* metadata* summary* error* structured* format*"),
+)
+_USAGE = Known("input output reasoning cache.read cache.write total")
 
 
 def matches(record: Json) -> bool:
@@ -19,25 +28,42 @@ def matches(record: Json) -> bool:
 
 
 def read(file: File) -> Iterator[Call]:
-    def export(record: Json) -> Iterator[Call]:
-        messages = list(enumerate(record["messages"]))
-        return file.entries(lambda pair: _calls(record["info"], *pair), messages)
+    return file.each(lambda export: calls_of(file, export), file.records())
 
-    return file.each(export, file.records())
+
+def calls_of(file: File, export: Json) -> Iterator[Call]:
+    session, messages = export["info"], list(enumerate(export["messages"]))
+    file.audit({"session": {"tokens": dict.fromkeys(_USAGE.unread(session.get("tokens")), 1)}})
+    return file.entries(lambda pair: _calls(session, *pair), messages)
+
+
+def _nested(message: Json) -> Json:
+    """A flat message of version 2, in the shape of version 1."""
+    model, parts = message.get("model"), objects(message.get("content"))
+    info = {"modelID": dig(model, "id"), "providerID": dig(model, "providerID")}
+    info["role"] = "assistant" if message.get("tokens") else message.get("type")
+    named = [{"tool": part.get("name"), "callID": part.get("id")} | part for part in parts]
+    return {"info": message | info, "parts": named}
 
 
 def _calls(session: Json, place: int, message: Json) -> Iterator[Call]:
     """In older versions one message held many steps, and its own tokens were the last step's."""
+    message = message if "info" in message else _nested(message)
     info, parts = message["info"], objects(message.get("parts"))
     if info.get("role") != "assistant":
         return
     ends = [n for n, part in enumerate(parts) if part.get("type") == "step-finish"]
     steps = [(parts[a:b], parts[b]) for a, b in zip([0, *ends], ends, strict=False)]
+    unread = [key for level in (info, *parts) for key in _USAGE.unread(level.get("tokens"))]
     if len(steps) < 2:
         steps = [(parts, (steps[0][1] if steps else {}) | info)]
     created, parent = moment(dig(info, "time", "created")), string(session.get("parentID"))
+    folder = session.get("directory") or dig(session, "location", "directory")
+    project = string(folder or dig(info, "path", "root"))
     for number, (own, step) in enumerate(steps):
         usage = _usage(step.get("tokens"), session.get("version"))
+        usage.add_unread(*unread)
+        usage.add_caveat("side_calls_unlogged")
         aborted = dig(step, "error", "name") == "MessageAbortedError"
         error = None if aborted else dig(step, "error", "data") or step.get("error")
         call = logged(
@@ -48,7 +74,9 @@ def _calls(session: Json, place: int, message: Json) -> Iterator[Call]:
             provider=string(info.get("providerID")),
             session=parent or string(session.get("id")),
             agent=parent and string(session.get("id")),
-            project=string(session.get("directory") or dig(info, "path", "root")),
+            agent_type=parent and string(session.get("agent") or info.get("agent")),
+            project=project,
+            repo=repo_of(project),
             tool_runs=tuple(_run(part) for part in own if part.get("type") == "tool"),
         )
         # A fork gives its copies new ids, but keeps their order and times.

@@ -1,14 +1,21 @@
 """One flat record, whether it is a row of a CSV file or a JSON object."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from labkit.balance import Known
 from labkit.delimited import Table, column_name
 from labkit.sources.fields import amount, moment, tokens
 from labkit.sources.file import Json
 from labkit.wire.jsontext import loads, string
+
+# Spreadsheets save a flag in their own language.
+_YES = "true t yes y 1 1.0 wahr vrai verdadero verdadeiro vero waar sant sand tosi prawda истина"
+_NO = "false f no n 0 0.0 none falsch faux falso onwaar falskt falsk usann epätosi fałsz ложь"
+_FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys([*_NO.split(), ""], False)
 
 
 def has(columns: Iterable[str], wanted: Iterable[str]) -> bool:
@@ -27,8 +34,19 @@ class Cells:
     def __init__(self, row: Json, table: Table | None = None) -> None:
         self.row, self.table = row, table
         self._filled = {_letters(key): key for key, value in row.items() if value not in (None, "")}
+        self._asked: set[str] = set()
+        self.counted: dict[str, int] = {}  # each count that was read, by its column
+
+    def unread(self, known: Known) -> list[str]:
+        """The columns with a count or a charge that nobody has asked for, and `known` lacks."""
+        asked = {_letters(name) for names in self._asked for name in names.split()}
+        rest = {key: self.row[key] for name, key in self._filled.items() if name not in asked}
+        if self.table:  # it holds a nested object as text, and may group digits with anything
+            rest = {key: _parsed(cell) for key, cell in rest.items()}
+        return known.strays(rest)
 
     def _first(self, names: str) -> str:
+        self._asked.add(names)
         return next(filter(None, map(self._filled.get, map(_letters, names.split()))), "\0")
 
     def value(self, names: str) -> Any:
@@ -39,7 +57,9 @@ class Cells:
         return None if value is None or isinstance(value, dict | list) else string(str(value))
 
     def flag(self, names: str) -> bool:
-        return (self.text(names) or "").lower() in ("true", "t", "yes", "1", "1.0")
+        if (word := (self.text(names) or "").lower()) not in _FLAGS:
+            raise ValueError(f"`{self._first(names)}` is {word[:40]!r}, which is not true or false")
+        return _FLAGS[word]
 
     def count(self, names: str) -> int | None:
         name = self._first(names)
@@ -47,7 +67,9 @@ class Cells:
         if self.table and value is not None:
             value = int(self.table.number(self.row, name, whole=True) or 0)
         label = name.replace(".", " ")  # for the message, and not a path
-        return tokens({label: value}, label)
+        if (found := tokens({label: value}, label)) is not None:
+            self.counted[name] = found
+        return found
 
     def amount(self, names: str, per: float = 1) -> float | None:
         name = self._first(names)
@@ -65,3 +87,9 @@ class Cells:
         if not isinstance(value, dict):
             raise ValueError(f"`{name}` is not a JSON object")
         return value
+
+
+def _parsed(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return loads(cell) if cell.startswith("{") else re.sub(r"[\s.,'’€£$]", "", cell[:40])

@@ -8,87 +8,36 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from labkit.balance import Known
 from labkit.delimited import Grid, NoHeader, Table, column_name
 from labkit.records import Call, LabkitError, Usage
 from labkit.sources.fields import disjoint
-from labkit.sources.file import NOT_TRAFFIC, File, Refusal
+from labkit.sources.file import NOT_TRAFFIC, OWN_OUTPUT, File, Refusal
 from labkit.sources.logged import logged
 from labkit.sources.logs import langfuse, litellm
 from labkit.sources.logs.cells import Cells, has
+from labkit.sources.logs.presets import MANY, MARKS, PRESETS
 from labkit.wire.usage import total
 
 Columns = Mapping[str, str]
 RowReader = Callable[[File, Iterable[Cells]], Iterator[Call]]
-MANY = "many"  # as the column for `requests`: each row sums an unknown number of calls
 _COUNTS = "input_uncached cache_read cache_write cache_write_1h cache_write_12h output reasoning"
 _COUNTS += " input_audio input_image cache_read_audio cache_read_image output_audio output_image"
 _COUNTS += " web_searches"
-_WORDS = "model provider time session project call_id finish tier speed region"
+_WORDS = "model provider time session project call_id finish tier speed region user repo branch"
 FIELDS = [*_WORDS.split(), "input", *_COUNTS.split(), "requests", "usd_reported"]
 FIELDS += ["duration", "ttft"]
-# A preset is known by its `model` and `output` columns. Later names are fallbacks, and the keys
-# that are not in FIELDS are for what only a vendor's export holds.
-PRESETS: dict[str, Columns] = {
-    "openai": {
-        "model": "model",
-        "output": "output_tokens",
-        "requests": "num_model_requests",
-        "time": "start_time_iso start_time",
-        "project": "project_id",
-        "input": "input_tokens",
-        "cache_read": "input_cached_tokens",
-        "cache_write": "input_cache_write_tokens",
-        "cache_write_12h": "input_cache_write_12h_tokens",
-        "uncached_audio": "input_audio_tokens",
-        "uncached_image": "input_image_tokens",
-        "cache_read_audio": "input_cached_audio_tokens",
-        "cache_read_image": "input_cached_image_tokens",
-        "output_audio": "output_audio_tokens",
-        "output_image": "output_image_tokens",
-        "tier": "service_tier",
-        "batch": "batch",
-        "group": "user_id api_key_id",
-    },
-    "anthropic": {
-        "model": "model_version",
-        "output": "usage_output_tokens",
-        "requests": MANY,
-        "time": "usage_date_utc",
-        "project": "workspace",
-        "input_uncached": "usage_input_tokens_no_cache",
-        "cache_read": "usage_input_tokens_cache_read",
-        "cache_write_5m": "usage_input_tokens_cache_write_5m",
-        "cache_write_1h": "usage_input_tokens_cache_write_1h",
-        "web_searches": "web_search_count",
-        "tier": "usage_type",
-        "region": "inference_geo",
-        "speed": "speed",
-        "window": "context_window",
-        "group": "api_key context_window",
-    },
-    "openrouter": {
-        "model": "model_permaslug",
-        "output": "tokens_completion",
-        "time": "created_at",
-        "call_id": "generation_id",
-        "project": "app_name",
-        "input": "tokens_prompt",
-        "cache_read": "tokens_cached",
-        "reasoning": "tokens_reasoning",
-        "finish": "finish_reason_normalized finish_reason_raw",
-        "usd_reported": "cost_total",
-        "usd_upstream": "byok_usage_inference",
-        "duration_ms": "generation_time_ms",
-        "ttft_ms": "time_to_first_token_ms",
-    },
-}
+NO_KEYS = Known("")
+# A user's table may hold its own total. Our own table of calls holds its bill.
+_REPEATED = "total_tokens usd usd_input usd_cache_read usd_cache_write usd_output usd_tools "
+_REPEATED += "usd_requests usd_fees usd_estimated usd_charged"
 _OWN = {"model", "input_uncached", "output"}  # a table with these needs no mapping
 _LONG_WINDOW = re.compile(r"\W*?(?:>\s*(\d+)k|([1-9]\d*)k\W+\d)", re.IGNORECASE)
 
 
 def read(file: File, columns: Columns | None = None) -> tuple[str, Iterator[Call]]:
     """The name of a CSV file's layout, and its calls."""
-    return _read(file, partial(Table, file.text_lines), columns)
+    return read_table(file, partial(Table, file.text_lines), columns)
 
 
 def read_frame(file: File, frame: Any, columns: Columns | None) -> tuple[str, Iterator[Call]]:
@@ -101,17 +50,20 @@ def read_frame(file: File, frame: Any, columns: Columns | None) -> tuple[str, It
         yield list(frame.columns)
         yield from cells.itertuples(index=False, name=None)
 
-    return _read(file, partial(Grid, lines), columns)
+    return read_table(file, partial(Grid, lines), columns)
 
 
-def _read(
+def read_table(
     file: File, find: Callable[..., Table], columns: Columns | None
 ) -> tuple[str, Iterator[Call]]:
     def rows(table: Table) -> Iterator[Cells]:
+        sums: Counter[str] = Counter()
         try:
             for line, row in table.rows(lambda *problem: file.problems.append(problem)):
                 file.line = line
-                yield Cells(row, table)
+                yield (cells := Cells(row, table))
+                sums.update(cells.counted)
+            _check_total(file, table, sums)
         except LabkitError as error:
             raise Refusal(error) from None
 
@@ -124,6 +76,17 @@ def _read(
     found = layout(table.header, columns)
     assert found
     return found[0], found[1](file, rows(table))
+
+
+def _check_total(file: File, table: Table, sums: Counter[str]) -> None:
+    """A row of totals that shows more than all the rows hold means that rows are missing."""
+    for line, row in table.totals[-1:]:
+        for column, ours in sums.items():
+            with suppress(LabkitError):
+                if (stated := table.number(row, column, whole=True) or 0) > ours:
+                    reason = f"the total of `{column}` is {stated:,}, but the rows hold {ours:,}"
+                    file.problems.append((line, reason))
+                    return
 
 
 def checked(columns: Columns) -> dict[str, str]:
@@ -141,18 +104,20 @@ def layout(names: Collection[str], columns: Columns | None) -> tuple[str, RowRea
     """How to read rows with these columns: by the user's mapping, a preset or our own names."""
     wanted = _wanted(columns)
     if columns and has(names, wanted):
-        return "table", partial(_mapped, columns, None)
+        return "table", partial(mapped, columns, None)
     if wanted and 2 * sum(has(names, [name]) for name in wanted) >= len(wanted):
         return None  # the mapping is meant for this table, and has a mistake
     for module in (litellm, langfuse):
         if module.has_columns(names):
             return module.__name__.rpartition(".")[2], module.read_rows
     for vendor, preset in PRESETS.items():
-        if has([*names, MANY], (preset[k] for k in ("model", "output", "requests") if k in preset)):
-            return f"{vendor}-export", partial(_mapped, preset, vendor)
+        marks = [preset[k].split() for k in MARKS if k in preset]
+        marks = marks[:2] if vendor == "anthropic" else marks  # its older files vary
+        if all(any(has([*names, MANY], [name]) for name in mark) for mark in marks):
+            return f"{vendor}-export", partial(mapped, preset, vendor)
     if has(names, _OWN) and not has(names, ["calls"]):
         own = {field: field for field in FIELDS if field != "input" and has(names, [field])}
-        return "table", partial(_mapped, own, None)
+        return "table", partial(mapped, own, None)
     return None
 
 
@@ -168,12 +133,14 @@ def _why_not(find: Callable[..., Table], columns: Columns | None) -> str:
     def telling(names: list[str]) -> bool:
         short = len(names) > 1 and all(len(name) < 40 for name in names)
         usual = any(name in wanted or name.endswith(("tokens", "_type")) for name in names)
-        return short and (usual or len(_OWN & set(names)) == 2)
+        return short and (usual or len(_OWN & set(names)) == 2 or {"calls", "usd"} <= set(names))
 
     with suppress(LabkitError):
         header = find(telling).header
         if wanted:
             return f"the table has no column `{min(wanted - set(header))}`"
+        if {"calls", "usd"} <= set(header):
+            return OWN_OUTPUT
         if {"token_type", "cost_usd"} <= set(header):
             return "it is a cost export, which holds no token counts; use the usage export"
         if len(missing := _OWN - set(header)) == 1 and "input_uncached" in header:
@@ -183,21 +150,31 @@ def _why_not(find: Callable[..., Table], columns: Columns | None) -> str:
     return NOT_TRAFFIC
 
 
-def _mapped(
+def mapped(
     columns: Columns, vendor: str | None, file: File, rows: Iterable[Cells]
 ) -> Iterator[Call]:
     seen: Counter[str] = Counter()
+    rows_seen: set[str] = set()
+    seller = {"cursor": None, "openrouter-daily": "openrouter"}.get(vendor or "", vendor)
+    ignored = Known("", columns.get("ignored", "" if vendor else _REPEATED))
 
     def calls(row: Cells) -> Iterator[Call]:
         call = _call(row, lambda field: columns.get(field, ""))
-        call.provider = call.provider or vendor
+        call.provider = call.provider or seller
         if vendor and "group" in columns:  # exports overlap, and the later one has the full day
             usage = call.reply.usage or Usage()
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
             key += [usage.region, *map(row.text, columns["group"].split())]
             digest = hashlib.sha256(str(key).encode()).hexdigest()[:24]
+            if (whole := str(row.row)) in rows_seen:
+                return  # overlapping exports were joined in this file
+            rows_seen.add(whole)
             seen[digest] += 1
             call.call_id = f"{digest}:{seen[digest]}"
+        if call.reply.usage:
+            call.reply.usage.add_unread(*row.unread(ignored))
+        else:
+            file.report_unread(row.unread(ignored))
         if call.reply.usage or (call.model and call.requests):  # else a day with no traffic
             yield call
 
@@ -231,11 +208,22 @@ def _call(row: Cells, column: Callable[[str], str]) -> Call:
     usage.usd_upstream = row.amount(column("usd_upstream")) or None
     if long := _LONG_WINDOW.match(text("window") or ""):
         usage.prompts_above = 1000 * int(long[1] or long[2])
+    if (count("total") or 0) > (usage.input or 0) + (usage.output or 0):
+        usage.add_unread(column("total"))
+    if column("cache_read") == "cached_tokens" and column("group") and usage.cache_read is None:
+        usage.add_caveat("no_cached_count")
+    model, plan = text("model"), (text("plan") or "").lower()
+    if model and (text("variant") or "").lower() == "free":
+        model = model.removesuffix(":free") + ":free"
+    if "not charged" in plan or "no charge" in plan:
+        return logged(model, None, error=plan, started=row.time(column("time")))
     return logged(
-        text("model"),
+        model,
         usage,
         text("finish"),
         **{field: text(field) for field in ("provider", "session", "project", "call_id")},
+        **{field: text(field) for field in ("user", "repo", "branch")},
+        subscription=plan.startswith("included") or None,
         requests=count("requests") if column("requests") else 1,
         started=row.time(column("time")),
         duration=seconds("duration"),

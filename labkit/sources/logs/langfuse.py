@@ -1,7 +1,9 @@
 """Langfuse observations: a trace download, a page of its API, or a table export."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 
+from labkit.balance import Known
 from labkit.records import Call, Usage
 from labkit.sources.fields import disjoint, elapsed, tokens
 from labkit.sources.file import File, Json
@@ -24,6 +26,22 @@ _KEYS = {
     "output_audio": "output_audio output_audio_tokens completion_details.audio",
 }
 _BUCKETS = ("input_", "output_", "cache_")  # such keys are apart from `input` and `output`
+_TOTALS = "total total_tokens totalTokens total_token_count"
+_TIERED = re.compile(r"(input|output)_(priority|flex)(_\w+)?")  # LangChain's keys for a tier
+_MODALITY = re.compile(r"(input|output)_modality_(\d)")  # Vertex numbers them
+_MEDIA = {"2": "image", "3": "video", "4": "audio"}
+_USAGE = Known(
+    " ".join([*_KEYS.values(), _TOTALS])
+    + " input_image input_video output_image input_ephemeral_1h_input_tokens",
+    "*_prediction_tokens input_ephemeral_5m_input_tokens input_text* output_text* *_cost *Cost",
+)
+# Content, the usage under older names, and Langfuse's own estimate of the cost.
+_IGNORED = Known(
+    "",
+    "input.* input[]* output.* output[]* metadata* model?arameters* model_parameters* usage* "
+    "*cost* *Cost* *price *Price provided* prompt?okens prompt_tokens completion?okens "
+    "completion_tokens total?okens total_tokens *_usage *Usage",
+)
 
 
 def has_columns(names: Collection[str]) -> bool:
@@ -49,7 +67,7 @@ def read(file: File) -> Iterator[Call]:
 
 def read_rows(file: File, rows: Iterable[Cells]) -> Iterator[Call]:
     """Only generations count, and of one wrapped in another with the same counts, the inner."""
-    found = list(file.each(_generation, rows))
+    found = list(file.each(lambda row: _generation(file, row), rows))
     wrappers = {(parent, _size(call)) for call, parent in found}
     calls = (call for call, _ in found if (call.call_id, _size(call)) not in wrappers)
     yield from sorted(calls, key=lambda call: call.started.timestamp() if call.started else 0)
@@ -60,9 +78,12 @@ def _size(call: Call) -> tuple[int | None, int | None] | None:
     return (usage.input, usage.output) if usage else None
 
 
-def _generation(row: Cells) -> Iterator[tuple[Call, str]]:
+def _generation(file: File, row: Cells) -> Iterator[tuple[Call, str]]:
     """The call, and the id that its parent would have."""
-    if (row.text("type") or "").upper() != "GENERATION":
+    kind = (row.text("type") or "").upper()
+    if kind not in ("GENERATION", "EMBEDDING"):
+        if kind not in ("AGENT", "CHAIN", "SPAN"):  # these may repeat what their children used
+            file.report_unread(Known("").strays({"usage": row.object("usage_details")}))
         return
     trace, name, start = row.text("trace_id"), row.text("id"), row.time("start_time")
     metadata = row.value("metadata")
@@ -76,6 +97,8 @@ def _generation(row: Cells) -> Iterator[tuple[Call, str]]:
         call_id=name and f"langfuse:{trace}:{name}",
         session=row.text("session_id") or trace,
         project=row.text("project_id"),
+        user=row.text("user_id"),
+        kind=kind.lower(),
         started=start,
         first_token=elapsed(start, row.time("completion_start_time")),
         duration=elapsed(start, row.time("end_time")),
@@ -89,13 +112,18 @@ def _usage(row: Cells) -> Usage:
         "input": row.count("prompt_tokens input_usage"),
         "output": row.count("completion_tokens output_usage"),
     }
+    details, tier = _in_plain_keys(details)
     plain = {key.replace(".", " "): value for key, value in details.items()}
 
     def count(keys: str) -> int | None:
         return tokens(plain, *(key.replace(".", " ") for key in keys.split()))
 
     usage = Usage(**{name: count(keys) for name, keys in _KEYS.items()})  # type: ignore[arg-type]
-    stated = count("total total_tokens totalTokens total_token_count")
+    usage.tier, stated = tier, count(_TOTALS)
+    usage.input_image, usage.input_video = count("input_image"), count("input_video")
+    usage.output_image = count("output_image")
+    usage.cache_write_1h = count("input_ephemeral_1h_input_tokens")
+    usage.add_unread(*_USAGE.unread(details), *row.unread(_IGNORED))
     if stated is None and "input" in details:
         apart = (key for key in details if key.startswith(_BUCKETS))
         stated = total(usage.input_uncached, usage.output, *map(count, apart))
@@ -103,4 +131,26 @@ def _usage(row: Cells) -> Usage:
     if audio and stated and stated >= (usage.input_uncached or 0) + (usage.output or 0) + audio:
         usage.input_uncached = total(usage.input_uncached, usage.input_audio)
         usage.output = total(usage.output, usage.output_audio)
-    return disjoint(usage, stated)
+    disjoint(usage, stated)
+    if (count(_TOTALS) or 0) > (usage.input or 0) + (usage.output or 0):
+        usage.add_unread("total")
+    return usage
+
+
+def _in_plain_keys(details: Json) -> tuple[Json, str | None]:
+    """The counts without the tiers and numbered modalities in their keys, and the tier."""
+    plain, tier = dict(details), None
+    for key in details:
+        if tiered := _TIERED.fullmatch(key):
+            tier, value = tiered[2], plain.pop(key)
+            if tiered[3]:
+                plain[tiered[1] + tiered[3]] = value
+            elif not details.get(tiered[1]):  # else it is only the rest of that count
+                plain[tiered[1]] = value
+        elif by_mode := _MODALITY.fullmatch(key):
+            side, value = by_mode[1], plain.pop(key)
+            if not details.get(side):
+                plain[side] = total(plain.get(side), tokens({key: value}, key))
+            if by_mode[2] in _MEDIA:
+                plain[f"{side}_{_MEDIA[by_mode[2]]}"] = value
+    return plain, tier

@@ -2,16 +2,38 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
-from labkit.records import Call, Usage
+from labkit.balance import Known
+from labkit.records import Call, Protocol, Usage
 from labkit.sources.fields import disjoint, elapsed
-from labkit.sources.file import File, Json
+from labkit.sources.file import File, Json, strict_json
 from labkit.sources.logged import logged
 from labkit.sources.logs.cells import Cells, has
-from labkit.wire.jsontext import dig, objects, string
-from labkit.wire.usage import read_usage
+from labkit.wire import assemble
+from labkit.wire.jsontext import dig, loads, objects, string
+from labkit.wire.usage import count, read_usage
 
-_NOT_GENERATION = re.compile("embed|image|speech|transcri|moderat|rerank|file|batch|mcp", re.I)
+_KINDS = {  # by a word in `call_type`
+    "embed": "embedding",
+    "rerank": "rerank",
+    "image": "image",
+    "speech": "audio",
+    "transcri": "audio",
+    "batch": "batch",
+    "moderat": "other",
+    "file": "other",
+    "mcp": "other",
+}
+_CONTENT = "messages* response* proxy_server_request* model_parameters* error_information*"
+# Parts of the charge, copies of the usage, and what is known of the model and of the key.
+_IGNORED = Known(
+    "usage_object*",
+    f"{_CONTENT} total_tokens cost_breakdown* saved_cache_cost hidden_params* "
+    "model_map_information* additional_usage_values* batch_* user_api_key* requester_* "
+    "spend_logs_metadata* headers* request_tags* guardrail_information*",
+)
+_MADE_UP = re.compile(r"chatcmpl-[0-9a-f]{8}-")  # an id of LiteLLM's own making
 
 
 def has_columns(names: Collection[str]) -> bool:
@@ -32,16 +54,20 @@ def _rows(record: Json) -> list[Json]:
 
 
 def read_rows(file: File, rows: Iterable[Cells]) -> Iterator[Call]:
-    return file.each(_calls, rows)
+    return file.each(lambda row: _calls(file, row), rows)
 
 
-def _calls(row: Cells) -> Iterator[Call]:
+def _calls(file: File, row: Cells) -> Iterator[Call]:
     """A hit in LiteLLM's own cache never reached a provider."""
-    unsent = row.flag("cache_hit") or not row.text("model request_id id")
-    if unsent or _NOT_GENERATION.search(row.text("call_type") or ""):
+    if row.flag("cache_hit"):
         return
+    if not row.text("model request_id id"):
+        file.report_unread(row.unread(_IGNORED))
+        return
+    called = (row.text("call_type") or "").lower()
+    kind = next((kind for word, kind in _KINDS.items() if word in called), "generation")
     metadata, provider = row.object("metadata"), row.text("custom_llm_provider")
-    usage = read_usage("chat", metadata.get("usage_object")) or disjoint(
+    columns = disjoint(
         Usage(
             input_uncached=row.count("prompt_tokens"),
             cache_read=row.count("cache_read_input_tokens"),
@@ -49,6 +75,11 @@ def _calls(row: Cells) -> Iterator[Call]:
             output=row.count("completion_tokens"),
         ),
         row.count("total_tokens"),
+    )
+    usage = read_usage("chat", metadata.get("usage_object")) or columns
+    breakdown = metadata.get("cost_breakdown") or row.object("cost_breakdown")
+    usage.tier = (
+        "batch" if kind == "batch" else string(dig(breakdown, "service_tier")) or usage.tier
     )
     usage.usd_reported = row.amount("spend response_cost")
     start, name = row.time("start_time"), row.text("request_id id")
@@ -62,9 +93,29 @@ def _calls(row: Cells) -> Iterator[Call]:
         call_id=name and f"litellm:{name}",
         session=row.text("session_id trace_id"),
         project=row.text("team_id") or string(metadata.get("user_api_key_team_alias")),
+        user=row.text("end_user user") or string(metadata.get("user_api_key_user_email")),
+        kind=kind,
+        requests=count(metadata, "batch_successful_requests") if kind == "batch" else 1,
         started=start,
         duration=elapsed(start, row.time("end_time")),
     )
     first = elapsed(start, row.time("completion_start_time"))  # the end, unless it was streamed
     call.first_token = first if first != call.duration else None
-    yield call
+    _add_reply(call, row.value("response"))
+    if name and not _MADE_UP.match(name):
+        call.reply.id = name
+    usage.add_unread(*row.unread(_IGNORED), *_IGNORED.strays(metadata))
+    if usage.unread:
+        call.reply.usage = usage
+    if call.reply.usage or kind == "generation":
+        yield call
+
+
+def _add_reply(call: Call, response: Any) -> None:
+    """A payload holds the response, in the shape of Chat Completions or of Responses."""
+    response = loads(response) if isinstance(response, str) else response
+    protocol: Protocol = "chat" if dig(response, "choices") else "responses"
+    if call.reply.error is None and (dig(response, "choices") or dig(response, "output")):
+        reply = assemble(strict_json(response), protocol)
+        call.reply.parts, call.reply.finish = reply.parts, reply.finish
+        call.reply.raw_finish = reply.raw_finish

@@ -2,8 +2,7 @@ import json
 
 import pytest
 from analysis.cache.loops import MODELS, RULES, body, call, causes, history, loop, numbered
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import labkit
 from labkit.analysis.cache import threader

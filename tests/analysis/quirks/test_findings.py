@@ -5,8 +5,7 @@ import weakref
 import pandas as pd
 import pytest
 import quirk_cases as build
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from msgspec.structs import replace
 from quirk_cases import CASES
 

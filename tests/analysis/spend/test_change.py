@@ -2,8 +2,7 @@ import runpy
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import labkit
 from labkit import Call, Reply, Usage

@@ -1,0 +1,214 @@
+"""Count each call once, whatever holds it. docs/sources.md states the rules."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labkit.records import INPUTS
+from labkit.records.call import STATED_TOTAL, UNLOGGED
+from labkit.traffic import table
+
+Row = dict[str, Any]
+SAME_COUNTS_WITHIN = 120e6  # microseconds between two programs' times for one call
+SAME_ID_WITHIN = 3600e6
+_NEIGHBOURS = 8  # calls on each side in time that a copy is compared with
+_UNIQUE_ID = 16  # characters; a shorter id is a mock's
+_OF_THE_LOG = ["session", "project", "agent", "agent_type", "user", "repo", "branch"]
+_OF_THE_LOG += ["subscription", "limits", "call_id"]
+_COMPARED = ["format", "origin", "kind", "model", "response_id", "output", "has_body", "caveats"]
+
+
+def without_repeats(rows: pa.Table) -> pa.Table:
+    """Of the rows that share a call id, keep the fullest, and of equals the earliest."""
+    ids = table.codes(rows["call_id"])
+    repeated = (ids > 0) & (np.bincount(ids)[ids] > 1)
+    if not repeated.any():
+        return rows
+    names = ["time", "source", "exchange", "output", "tool_calls", "raw_finish", "format"]
+    copies = rows.select(names).append_column("prompt", prompt_sizes(rows)).filter(repeated)
+    copies = copies.to_pandas().set_axis(np.flatnonzero(repeated)).assign(id=ids[repeated])
+    copies["final"] = copies["raw_finish"].notna()
+    fullness = ["output", "final", "prompt", "tool_calls"]
+    order = [*fullness, "time", "source", "exchange"]
+    copies = copies.sort_values(order, ascending=[name not in fullness for name in order])
+    # A relay may give one id to many replies. Finished ones with other prompts are other calls.
+    telling = copies["prompt"].where(copies["final"] & (copies["format"] == "claude-code"))
+    copies["size"] = telling.fillna(telling.groupby(copies["id"]).transform("first"))
+    stays = ~repeated
+    stays[copies.drop_duplicates(["id", "size"]).index] = True
+    return rows.filter(stays)
+
+
+def prompt_sizes(rows: pa.Table) -> pa.Array:
+    return pa.array(sum(rows[name].fill_null(0).to_numpy() for name in INPUTS), pa.int64())
+
+
+@dataclass(eq=False)
+class _Call:
+    """The copies of one call, each from another holder."""
+
+    copies: list[Row] = field(default_factory=list)
+
+    @property
+    def time(self) -> float:
+        return float(self.copies[0]["time"] or 0)
+
+    def takes(self, row: Row, is_same: Callable[[Row, Row], bool]) -> bool:
+        held = any(row["holder"] == copy["holder"] for copy in self.copies)
+        return not held and any(is_same(copy, row) for copy in self.copies)
+
+
+def joined(rows: pa.Table) -> pa.Table:
+    """Join the copies that different holders have of one call. `rows` has a column `file`.
+
+    The richest copy stays, and takes what a log knows of the session.
+    """
+    has_ids = rows["call_id"].null_count == 0
+    if has_ids and len(pc.unique(rows["format"])) < 2:
+        return rows
+    suspects = list(_suspects(rows))
+    calls = _matched([_Call([row]) for row in suspects], _by_id, _same_response)
+    calls = _matched(calls, _by_counts, _same_counts)
+    stays = np.ones(len(rows), bool)
+    changes: dict[int, Row] = {}
+    for call in calls:
+        if len(call.copies) > 1:
+            best, *others = sorted(call.copies, key=_richness, reverse=True)
+            stays[[other["place"] for other in others]] = False
+            givers = sorted(call.copies, key=lambda row: (_is_log(row), _richness(row)))
+            changes[best["place"]] = {
+                name: row[name] for row in givers for name in _OF_THE_LOG if row[name] is not None
+            }
+    for row in _undecided(calls):
+        changes[row["place"]] = {
+            "caveats": ", ".join(filter(None, [row["caveats"], "maybe_a_copy"]))
+        }
+    return table.updated(rows, changes).filter(stays)
+
+
+def _suspects(rows: pa.Table) -> Iterator[Row]:
+    """The rows that have a prompt as long as one of another holder, at about the same time."""
+    keys = pd.DataFrame({name: table.codes(rows[name]) for name in ("file", "source", "format")})
+    holder = keys.groupby(list(keys)).ngroup().to_numpy()
+    if not holder.any():
+        return
+    time = rows["time"].cast(pa.int64())
+    near = pd.DataFrame({"prompt": prompt_sizes(rows), "time": time.to_numpy(), "holder": holder})
+    near = near.assign(format=keys["format"], no_id=rows["call_id"].is_null().to_numpy())
+    near = near[~np.isin(rows["kind"].to_numpy(), [STATED_TOTAL, UNLOGGED])]
+    near = near.sort_values(["prompt", "time"])
+    undated = near["time"].isna().groupby(near["prompt"]).transform("any")
+    apart = (near["prompt"].diff() != 0) | ((near["time"].diff() > SAME_ID_WITHIN) & ~undated)
+    cluster = near.groupby(apart.cumsum())
+    mixed = (cluster["format"].transform("nunique") > 1) | cluster["no_id"].transform("any")
+    near = near[mixed & (cluster["holder"].transform("nunique") > 1)].sort_index()
+    chosen = rows.select([*_COMPARED, *_OF_THE_LOG, "stored"]).append_column("time", time)
+    facts = zip(near.index, near["prompt"], near["holder"], strict=True)
+    taken = table.records(chosen.take(near.index.to_numpy()))
+    for row, (place, prompt, held_by) in zip(taken, facts, strict=True):
+        yield row | {"place": place, "prompt": prompt, "holder": held_by}
+
+
+def _matched(
+    calls: list[_Call], key: Callable[[Row], Hashable], is_same: Callable[[Row, Row], bool]
+) -> list[_Call]:
+    """Holder by holder, give each call to the nearest in time of those before that it fits."""
+    buckets: dict[Hashable, dict[int, list[_Call]]] = defaultdict(lambda: defaultdict(list))
+    for call in calls:
+        buckets[key(call.copies[0])][call.copies[0]["holder"]].append(call)
+    result = [call for held in buckets.pop(None, {}).values() for call in held]
+    for by_holder in buckets.values():
+        known: list[_Call] = []
+        for held in by_holder.values():
+            free, new = list(known), []
+            for call in held:
+                at = bisect_left(free, call.time, key=lambda other: other.time)
+                around = range(max(0, at - _NEIGHBOURS), min(len(free), at + _NEIGHBOURS))
+                fits = [n for n in around if all(free[n].takes(c, is_same) for c in call.copies)]
+                if fits:
+                    nearest = min(fits, key=lambda n: abs(free[n].time - call.time))
+                    free.pop(nearest).copies += call.copies
+                else:
+                    new.append(call)
+            known = sorted(known + new, key=lambda call: call.time)
+        result += known
+    return result
+
+
+def _by_id(row: Row) -> Hashable:
+    return row["response_id"] and (row["response_id"], row["prompt"])
+
+
+def _by_counts(row: Row) -> Hashable:
+    return row["kind"], row["prompt"], row["output"] or 0
+
+
+def _same_response(one: Row, other: Row) -> bool:
+    """Within one format a copy has the same time; a mock that repeats itself has not."""
+    unique = len(one["response_id"]) >= _UNIQUE_ID
+    if one["output"] != other["output"] and (_alike(one, other) or not unique):
+        return False  # else one of them may be a log's placeholder
+    if one["time"] is None or other["time"] is None:
+        return unique
+    return bool(abs(one["time"] - other["time"]) <= (0 if _alike(one, other) else SAME_ID_WITHIN))
+
+
+def _same_counts(one: Row, other: Row) -> bool:
+    if one["time"] is None or other["time"] is None or not _may_be_one(one, other):
+        return False
+    if _alike(one, other):
+        labels = ("call_id", "session", "project", "user")
+        return bool(one["time"] == other["time"]) and not any(
+            _differ(one, other, n) for n in labels
+        )
+    if _differ(one, other, "user") and _differ(one, other, "session"):
+        return False
+    return bool(abs(one["time"] - other["time"]) <= (SAME_COUNTS_WITHIN if one["prompt"] else 1000))
+
+
+def _may_be_one(one: Row, other: Row) -> bool:
+    """A log may name the model that was asked for, which lacks a date or has a prefix."""
+    a, b = ((row["model"] or "").lower() for row in (one, other))
+    return (a in b or b in a) and not _differ(one, other, "response_id")
+
+
+def _alike(one: Row, other: Row) -> bool:
+    return bool(one["format"] == other["format"])
+
+
+def _differ(one: Row, other: Row, name: str) -> bool:
+    return None not in (one[name], other[name]) and one[name] != other[name]
+
+
+def _undecided(calls: list[_Call]) -> Iterator[Row]:
+    """Rows with no time that have the model and the counts of a row of another holder."""
+    first: dict[Hashable, Row] = {}
+    alone = [call.copies[0] for call in calls if call.copies[0]["prompt"]]
+    for row in sorted(alone, key=lambda row: (row["time"] is None, row["place"])):
+        other = first.setdefault(_by_counts(row), row)
+        if row["time"] is None and row["holder"] != other["holder"] and _may_be_one(row, other):
+            yield row
+
+
+def _is_log(row: Row) -> bool:
+    return bool(row["origin"] == "logged" and row["format"] not in ("otlp", "table"))
+
+
+def _richness(row: Row) -> tuple[Any, ...]:
+    derived = row["format"] in ("otlp", "table")
+    certain = not row["caveats"]
+    return (
+        row["has_body"],
+        row["output"] or 0,
+        not derived,
+        certain,
+        not row["stored"],
+        -row["place"],
+    )

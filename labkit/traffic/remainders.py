@@ -1,0 +1,129 @@
+"""Check the calls of a session against the total that its log states."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labkit.records.call import STATED_TOTAL, UNLOGGED
+from labkit.traffic import table
+from labkit.traffic.copies import without_repeats
+
+_SUMMED = ["input_uncached", "cache_read", "cache_write", "output"]
+_SUMMED += ["cache_write_1h", "reasoning", "web_searches"]
+_STATING = ["claude-code", "codex"]  # the formats whose calls such totals sum
+
+
+def with_remainders(rows: pa.Table, everything: pa.Table) -> pa.Table:
+    """Each stated total gives way to a row of the tokens that it shows and no call holds.
+
+    `rows` has each call once. `everything` still has the copies that forks made, since a fork's
+    total may include them.
+    """
+    is_total = pc.equal(rows["kind"], STATED_TOTAL).to_numpy()
+    if not is_total.any():
+        return rows
+    totals = _frame(rows.filter(is_total)).set_axis(np.flatnonzero(is_total))
+    until = totals.groupby("session", dropna=False)["time"].max()
+    logged, beside = _sums(_counted(rows, everything, until)), _recorded_alone(rows, until)
+    changes: dict[int, dict[str, object]] = {}
+    for session, stated in totals.groupby("session", dropna=False).indices.items():
+        changes |= _remainders(
+            totals.iloc[stated], logged.get(session, {}), beside.get(session, [])
+        )
+    stays = ~is_total
+    stays[list(changes)] = True
+    rows = table.updated(rows, changes | _settled_placeholders(rows, until)).filter(stays)
+    return without_repeats(rows) if changes else rows  # a stored table may hold the same ones
+
+
+def _none() -> np.ndarray:
+    return np.zeros(len(_SUMMED), np.int64)
+
+
+def _frame(rows: pa.Table) -> pd.DataFrame:
+    names = ["session", "call_id", "model", "time", "source", "origin", "unread", *_SUMMED]
+    frame = rows.select(names).to_pandas()
+    return frame.fillna(dict.fromkeys(_SUMMED, 0) | {"session": "", "model": ""})
+
+
+def _is_call(rows: pa.Table) -> pa.Array:
+    return pc.invert(pc.is_in(rows["kind"], pa.array([STATED_TOTAL, UNLOGGED])))
+
+
+def _in_time(calls: pd.DataFrame, until: pd.Series) -> pd.Series:
+    """Whether a call is of a session with a total, and was made before that was written."""
+    limit = until.reindex(calls["session"]).set_axis(calls.index)
+    return calls["session"].isin(until.index) & ~(calls["time"] > limit)
+
+
+def _counted(rows: pa.Table, everything: pa.Table, until: pd.Series) -> pd.DataFrame:
+    is_own = pc.is_in(everything["format"], pa.array(_STATING))
+    calls = _frame(everything.filter(pc.and_(_is_call(everything), is_own)))
+    is_other = pc.invert(pc.is_in(rows["format"], pa.array(_STATING)))
+    richer = _frame(rows.filter(pc.and_(is_other, rows["call_id"].is_valid())))
+    richer = richer[richer["call_id"].isin(calls["call_id"])]  # a recording's copy, say
+    calls = pd.concat([richer, calls], ignore_index=True)
+    calls = calls[_in_time(calls, until)].sort_values("output", ascending=False, kind="stable")
+    return calls[calls["call_id"].isna() | ~calls.duplicated(["session", "call_id", *_SUMMED[:3]])]
+
+
+def _sums(calls: pd.DataFrame) -> dict[str, dict[str, np.ndarray]]:
+    sums = calls.groupby(["session", "model"])[_SUMMED].sum()
+    found: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for (session, model), counts in zip(sums.index, sums.to_numpy(np.int64), strict=True):
+        found[session][model] = counts
+    return found
+
+
+def _recorded_alone(rows: pa.Table, until: pd.Series) -> dict[str, list[np.ndarray]]:
+    """For each session, the calls that only another source of it holds, such as compactions.
+
+    Sessions that share a recording share these, and each call is taken off one total only.
+    """
+    own = pc.is_in(rows["format"], pa.array(_STATING))
+    others = _frame(rows.filter(pc.and_(_is_call(rows), pc.invert(own))))
+    found: dict[str, list[np.ndarray]] = defaultdict(list)
+    for _, calls in others.groupby("source"):
+        known = calls["session"].isin(until.index) & (calls["session"] != "")
+        unmatched = calls["call_id"].isna() | calls["call_id"].str.startswith("event:")
+        counts = list(calls.loc[unmatched, _SUMMED].to_numpy(np.int64, copy=True))
+        for session in calls.loc[known, "session"].unique():
+            found[session] += counts
+    return found
+
+
+def _remainders(
+    totals: pd.DataFrame, by_model: dict[str, np.ndarray], recorded: list[np.ndarray]
+) -> dict[int, dict[str, object]]:
+    """A call whose model the totals spell in another way is taken off whichever has room."""
+    models = list(totals["model"])
+    spare = sum((n for model, n in by_model.items() if model not in models), _none())
+    found = {}
+    stated = totals[_SUMMED].to_numpy(np.int64)
+    for place, model, unread, whole in zip(totals.index, models, totals["unread"], stated):  # noqa: B905
+        rest = whole.copy()
+        for counts in (by_model.get(model, _none()), spare):
+            taken = np.minimum(rest, counts)
+            rest -= taken
+            counts -= taken
+        for counts in recorded:
+            if (counts[:4] <= rest[:4]).all():
+                rest -= np.minimum(rest, counts)
+                counts[:] = 0
+        if rest[:4].any() or rest[-1] or isinstance(unread, str):
+            row: dict[str, object] = dict(zip(_SUMMED, map(int, rest), strict=True))
+            row["kind"] = UNLOGGED
+            found[place] = row if (rest == whole).all() else row | {"usd_reported": None}
+    return found
+
+
+def _settled_placeholders(rows: pa.Table, until: pd.Series) -> dict[int, dict[str, object]]:
+    """The remainder holds the output that these calls did not log, so none is estimated."""
+    marked = pc.equal(rows["caveats"], "placeholder_output").fill_null(False).to_numpy()
+    calls = _frame(rows.filter(marked)).set_axis(np.flatnonzero(marked))
+    return {
+        place: {"caveats": "output_in_remainder"} for place in calls.index[_in_time(calls, until)]
+    }
