@@ -1,7 +1,6 @@
 """Tool arguments and structured answers against their schemas, and what clients make of them."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,11 +8,13 @@ from typing import Any
 import jiter
 import jsonschema
 import pandas as pd
-from referencing import Registry
+import regex
 from referencing.exceptions import Unresolvable
 
+from labkit.analysis.schemas import TIME_LIMIT, worst_fault
 from labkit.records import Call, LabkitError
 from labkit.records.conversation import Conversation, Json, Tool
+from labkit.traffic import calls_of
 from labkit.wire.jsontext import UNDECODABLE, dig, dumps, objects, parse_arguments
 from labkit.wire.requests import read_request
 from labkit.wire.requests.schemas import from_openapi
@@ -22,7 +23,7 @@ _COLUMNS = ["source", "exchange", "kind", "tool", "strict", "verdict", "detail",
 _EXCUSES = {"length": "token limit", "incomplete": "cut stream", "refusal": "refusal"}
 _EXCUSES["content_filter"] = "refusal"
 # What jsonschema raises for a schema that is not one.
-_BAD_SCHEMA = (Unresolvable, jsonschema.exceptions.UnknownType, re.error, RecursionError)
+_BAD_SCHEMA = (Unresolvable, jsonschema.exceptions.UnknownType, regex.error, RecursionError)
 _BAD_SHAPE = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError)
 
 
@@ -31,7 +32,9 @@ def check_arguments(traffic: Iterable[Call]) -> pd.DataFrame:
 
     docs/converting.md lists the verdicts.
     """
-    rows = [(call.source, call.exchange, *row) for call in traffic for row in _checks(call)]
+    rows = [
+        (call.source, call.exchange, *row) for call in calls_of(traffic) for row in _checks(call)
+    ]
     return pd.DataFrame(rows, columns=[*_COLUMNS, "schema"])
 
 
@@ -39,8 +42,7 @@ def _checks(call: Call) -> Iterator[tuple[Any, ...]]:
     reply, asked = call.reply, _conversation(call)
     tools = {node.name: node for node in asked.walk() if isinstance(node, Tool)}
     excuse = _EXCUSES.get(reply.finish)
-    # A stored table keeps only the number of calls, so those have neither name nor text.
-    for use in (use for use in reply.tool_calls if use.name or use.raw_arguments):
+    for use in (use for use in reply.tool_calls if not use.custom):  # those take free text
         tool, text = tools.get(use.name), use.raw_arguments
         schema = _schema(tool.schema, tool.openapi) if tool else None
         verdict, detail = _verdict(dumps(use.arguments) if use.arguments == {} else text, schema)
@@ -94,11 +96,9 @@ def _verdict(text: str, schema: Json | None) -> tuple[str, str]:
     if schema is None:
         return "no schema", ""
     try:
-        # An empty registry, so that a `$ref` in recorded text is never fetched.
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        fault = jsonschema.exceptions.best_match(
-            kind(schema, registry=Registry()).iter_errors(value)
-        )
+        fault = worst_fault(value, schema)
+    except TimeoutError:
+        return "no schema", f"the schema takes over {TIME_LIMIT:g} s to apply"
     except (*_BAD_SCHEMA, *_BAD_SHAPE) as error:
         return "no schema", f"the schema cannot be applied: {type(error).__name__}"
     if fault is None:

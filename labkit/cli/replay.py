@@ -19,6 +19,7 @@ _SECONDS = click.FloatRange(0)
     metavar="NAME[@SHARE][:TIMES]",
     help="What happens to the next request. Repeat the option, or use commas: 429:2,cut",
 )
+@click.option("--strict", is_flag=True, help="Refuse a request that is not in the recording.")
 @click.option("--repeat", is_flag=True, help="Start the faults again after the last one.")
 @click.option("--retry-after", type=_SECONDS, default=1.0, help="Seconds that a 429 asks for.")
 @click.option("--stall", type=_SECONDS, default=math.inf, help="Seconds; by default, for ever.")
@@ -34,4 +35,6 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     from labkit.transport.replay import Replay
 
     server = Replay(*sources, **options)
-    server.run(lambda: click.echo(f"Replaying {server.shelf}. Use this base URL: {server.url}"))
+    server.run(lambda: click.echo(f"Replaying {server.answers}. Use this base URL: {server.url}"))
+    if options["strict"] and server.refused:
+        raise click.ClickException(f"{server.refused:,} requests were not in the recording")

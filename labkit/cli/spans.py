@@ -10,12 +10,13 @@ from labkit.traffic import load
 @click.command()
 @sources_argument
 @click.option("--out", type=Path, required=True, help="The file to write; .gz compresses it.")
+@click.option("--force", is_flag=True, help="Replace a file that is not a span export.")
 @provider_option
-def command(sources: tuple[str, ...], out: Path, provider: str | None) -> None:
+def command(sources: tuple[str, ...], out: Path, force: bool, provider: str | None) -> None:
     """Export runs, turns, attempts and tools as OpenTelemetry spans in OTLP JSON."""
     traffic = load(*sources, provider=provider, warn=False)
-    if out.exists() and any(out.samefile(file) for file in traffic.files if file.exists()):
+    if out.exists() and any(out.samefile(name) for name in sources if Path(name).exists()):
         raise click.UsageError(f"--out {out} is one of the sources")
-    count = write_otlp(traffic, out)
+    count = write_otlp(traffic, out, force=force)
     echo_problems(list(traffic.problems.astype(object).itertuples(index=False)))
     click.echo(f"Wrote {count:,} spans to {out}")

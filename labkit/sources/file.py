@@ -51,6 +51,7 @@ class File:
         self.problems: list[Problem] = []
         self.line: int | None = None  # of the record being read
         self.known: Known | None = None  # its reader's keys; every record is checked against them
+        self.failed = False
         self._strays: set[str] = set()
 
     def audit(self, record: Any) -> None:

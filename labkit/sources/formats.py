@@ -25,6 +25,7 @@ from labkit.sources.logs import (
 from labkit.sources.logs.cells import Cells
 from labkit.sources.settle import settled
 from labkit.wire import interpret
+from labkit.wire.credentials import without_credentials
 from labkit.wire.jsontext import loads
 
 # Each has `matches(record)` and `read(file)`. The first that matches a record reads the file.
@@ -123,7 +124,9 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
 def _recorded(file: File) -> Iterator[Call]:
     def calls(line: msgspec.Raw) -> list[Call]:
         call = recording.decode(bytes(line))
+        packed = "content-encoding" in call.request_headers
         decompress(call)
+        call = without_credentials(call) if packed else call  # the recorder could not look inside
         return [call] if interpret(call) or call.kind != "generation" else []
 
     return settled(file, file.each(calls, file.records(_RAW)))

@@ -1,4 +1,4 @@
-"""Calls over a WebSocket, where one connection carries many: Responses, Realtime and Gemini Live."""
+"""Calls over a WebSocket, one connection for many: Responses, Realtime and Gemini Live."""
 
 from collections.abc import Iterator
 from urllib.parse import parse_qs

@@ -78,7 +78,7 @@ def combine(
 def counted_once(
     everything: pa.Table, files: np.ndarray, stored: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
-    """Each call once, and where each row stood. Each row has a file, which may be a stored table."""
+    """Each call once, and where each row stood. A row's file may be a stored table."""
     rows = everything.append_column("file", pa.array(files))
     rows = rows.append_column("stored", pa.array(stored))
     rows = rows.append_column("place", pa.array(np.arange(len(rows))))

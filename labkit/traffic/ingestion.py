@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from labkit.records import LabkitError
 from labkit.traffic.loading import jobs_for, stamp
@@ -17,15 +18,23 @@ from labkit.traffic.scan import PARTS, Job, Scan, scan
 from labkit.traffic.workers import mapping
 
 TABLE = "turns.parquet"
+_LOCK, _KEEP, _ASIDE, _SCRATCH = "lock", "keep", "set-aside.parquet", "writing"
 _PART = msgspec.msgpack.Decoder(Scan)
 
 
-class Ingested(NamedTuple):
+class _Counts(NamedTuple):
     path: Path
     calls: int
     files: int
     unchanged: int  # files that were not read again
     problems: list[tuple[str, int | None, str]]  # source, line, reason
+
+
+class Ingested(_Counts):
+    """`gone` calls are in no source any more. They are in the table if `kept`, else set aside."""
+
+    gone: int = 0
+    kept: bool = False
 
 
 def ingest(
@@ -35,41 +44,89 @@ def ingest(
     columns: Mapping[str, str] | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    keep: bool | None = None,
+    forget: bool = False,
+    force: bool = False,
 ) -> Ingested:
     """Write the sources' turns table to `out`/turns.parquet, on all cores or on a Dask cluster.
 
-    Each file's rows are kept as a part, and every write is a rename, so a run can be killed.
+    Calls whose files have gone are set aside or, with `keep`, stay in the table, which remembers
+    that choice. `forget` drops them for good. Every write is a rename, so a run can be killed.
     """
-    from tqdm import tqdm
-
+    if keep and forget:
+        raise LabkitError("give --keep or --forget, not both")
     target, folder = Path(out).expanduser() / TABLE, Path(out).expanduser() / PARTS
-    jobs = jobs_for([os.fspath(source) for source in sources], provider, columns)
-    jobs = [job for job in jobs if Path(job.path).resolve() != target.resolve()]
-    if target.exists() and not folder.is_dir():
+    names = [os.fspath(source) for source in sources]
+    jobs = [j for j in jobs_for(names, provider, columns) if not _is_same(j.path, target)]
+    own = any(_is_same(name, place) for name in names for place in (target, target.parent))
+    if target.exists() and not folder.is_dir() and not (force or own):
         raise LabkitError(f"{target} is not from an earlier ingest; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise LabkitError(f"another ingest is writing to {target.parent}; wait for it") from None
+    with lock:
+        if keep:
+            (folder / _KEEP).touch()
+        elif keep is not None:
+            (folder / _KEEP).unlink(missing_ok=True)
+        parts, unchanged = _read_changed(jobs, folder, scheduler, progress)
+        kept = own or (folder / _KEEP).exists()
+        calls, gone, problems = _write(jobs, parts, target, keep=kept, forget=forget or force)
+        for stale in set(folder.iterdir()) - {
+            *parts,
+            *(folder / n for n in (_LOCK, _KEEP, _ASIDE)),
+        }:
+            stale.unlink(missing_ok=True)
+    done = Ingested(target, calls, len(jobs), unchanged, problems)
+    done.gone, done.kept = gone, kept
+    return done
+
+
+def _is_same(name: str, path: Path) -> bool:
+    return os.path.realpath(Path(name).expanduser()) == os.path.realpath(path)
+
+
+def _read_changed(
+    jobs: list[Job], folder: Path, scheduler: str | None, progress: bool
+) -> tuple[list[Path], int]:
+    """Where each file's rows are kept as a part, and how many parts were there already."""
+    from tqdm import tqdm
+
     stamps, release = list(map(stamp, jobs)), version("llm-labkit")
     keys = (repr([release, NAMES, os.path.realpath(j.path), j, s]) for j, s in zip(jobs, stamps))  # noqa: B905
     parts = [folder / hashlib.sha256(key.encode()).hexdigest()[:32] for key in keys]
     due = [n for n, part in enumerate(parts) if not part.exists()]
     sizes, work = [stamps[n][0] for n in due], [jobs[n] for n in due]
-    scratch = folder / f"writing-{os.getpid()}"
     with (
         _on_cluster(work, scheduler) if scheduler else mapping(scan, work, sizes) as scans,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, disable=not progress) as bar,
     ):
         for n, found in zip(due, scans, strict=True):
-            scratch.write_bytes(msgspec.msgpack.encode(found))
-            scratch.replace(parts[n])
+            if not found.failed:
+                (folder / _SCRATCH).write_bytes(msgspec.msgpack.encode(found))
+                (folder / _SCRATCH).replace(parts[n])
             bar.update(stamps[n][0])
+    return parts, len(jobs) - len(due)
 
-    from labkit.traffic import combine, parquet
 
+def _write(
+    jobs: list[Job], parts: list[Path], target: Path, *, keep: bool, forget: bool
+) -> tuple[int, int, list[tuple[str, int | None, str]]]:
+    """At every moment each call is in the table or set aside, or in both."""
+    from labkit.traffic import combine, history, parquet
+
+    aside, scratch = target.with_name(PARTS) / _ASIDE, target.with_name(PARTS) / _SCRATCH
     whole = combine.combine(zip(jobs, map(_stored, jobs, parts), strict=True))
-    parquet.write(whole.rows, whole.problems, target, scratch)
-    for stale in set(folder.iterdir()) - set(parts):
-        stale.unlink(missing_ok=True)
-    return Ingested(target, len(whole.rows), len(jobs), len(jobs) - len(due), whole.problems)
+    gone = history.missing(whole.rows, [] if forget else [target, aside])
+    if len(gone):
+        parquet.write(gone, [], aside, scratch)
+    rows = history.with_history(whole.rows, gone) if keep else whole.rows
+    parquet.write(rows, whole.problems, target, scratch)
+    if keep or not len(gone):
+        aside.unlink(missing_ok=True)
+    return len(rows), len(gone), whole.problems
 
 
 def _stored(job: Job, part: Path) -> Scan:

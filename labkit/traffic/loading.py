@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from labkit.overwrite import check_replaceable
-from labkit.records import Call
+from labkit.records import Call, LabkitError
 from labkit.records.card import card
 from labkit.sources import archives
 from labkit.sources.file import File
@@ -79,7 +79,20 @@ def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
         return calls.turns()
     if hasattr(calls, "columns"):
         return calls
-    return table.frame(copies.without_repeats(table.stack(table.batches(map(row_of, calls)))))
+    return table.frame(
+        copies.without_repeats(table.stack(table.batches(map(row_of, calls_of(calls)))))
+    )
+
+
+def calls_of(traffic: Iterable[Call]) -> Iterable[Call]:
+    """The calls, for a function that reads requests or replies. A table has neither."""
+    if hasattr(traffic, "columns"):
+        raise LabkitError(
+            "this needs the calls' text, which a table lacks; give it labkit.load(...)"
+        )
+    if isinstance(traffic, str | os.PathLike):
+        raise LabkitError("this takes traffic, not a path; give it labkit.load(path)")
+    return traffic
 
 
 class Traffic:

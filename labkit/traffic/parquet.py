@@ -1,13 +1,15 @@
 """The turns table as Parquet. docs/turns.md specifies the format."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from labkit.sources.file import File, Refusal
-from labkit.traffic.table import SCHEMA, frame
+from labkit.sources.file import MAX_RECORD, File, Refusal
+from labkit.traffic.table import SCHEMA, frame, stack, with_column
 
 VERSION = 1
 ROW_GROUP = 50_000
@@ -30,8 +32,13 @@ def write(rows: pa.Table, problems: list[Located], path: Path, scratch: Path) ->
 
 def read(file: File) -> tuple[pa.Table, list[Located]]:
     """A table of ours and the problems stored with it. Columns that we lack are ignored."""
-    with file.path.open("rb") as raw:
-        source = file.path if raw.read(4) == b"PAR1" else pa.BufferReader(file.read())
+    problems: list[Located] = []
+    return pa.concat_tables([SCHEMA.empty_table(), *batches(file, problems)]), problems
+
+
+def batches(file: File, problems: list[Located] | None = None) -> Iterator[pa.Table]:
+    with file.open() as stream:
+        source = file.path if file.is_plain else pa.BufferReader(stream.read(MAX_RECORD))
     try:
         stored = pq.ParquetFile(source)
         text = (stored.schema_arrow.metadata or {}).get(b"labkit", b'{"version": 1}')
@@ -39,8 +46,11 @@ def read(file: File) -> tuple[pa.Table, list[Located]]:
             raise Refusal(f"turns format {version} is newer than this labkit reads; upgrade labkit")
         if not is_turns(stored.schema_arrow.names):
             raise Refusal("it is not a turns table; load it as a DataFrame, with `columns`")
-        table = conform(stored.read([name for name in SCHEMA.names if name in stored.schema.names]))
-        return table, msgspec.json.decode(text, type=_Header).problems
+        if problems is not None:
+            problems += msgspec.json.decode(text, type=_Header).problems
+        names = [name for name in SCHEMA.names if name in stored.schema.names]
+        for group in range(stored.num_row_groups):
+            yield conform(stored.read_row_group(group, names))
     except (pa.ArrowException, ValueError, LookupError, TypeError) as error:
         raise Refusal(f"the Parquet file is damaged: {error}") from None
 
@@ -63,4 +73,9 @@ def conform(table: pa.Table) -> pa.Table:
         table[name].cast(kind) if name in table.column_names else pa.nulls(len(table), kind)
         for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
     ]
-    return pa.table(columns, schema=SCHEMA)
+    rows = stack([pa.table(columns, schema=SCHEMA)])
+    if "kind" in table.column_names:
+        return rows
+    # Tables without that column hold the session in a Gemini CLI id, which an import changes.
+    ids = pc.replace_substring_regex(rows["call_id"], r"^gemini:[^:]*:(.{32,})$", r"gemini::\1")
+    return with_column(rows, "call_id", ids)

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -41,6 +42,7 @@ class Scan(Struct):
     pieces: list[Columns]
     problems: list[Problem]
     is_table: bool = False  # Parquet, which is read whole and not row by row
+    failed: bool = False  # the system would not give the file, and may next time
 
 
 def find_files(sources: list[str]) -> list[tuple[str, bool, str | None]]:
@@ -82,7 +84,7 @@ def _expanded(pattern: str) -> list[str]:
 
 
 def _folders(top: Path, on_error: Callable[[OSError], None]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its files. A link to a folder above is not followed: it leads in a circle."""
+    """Each folder with its files. A link to a folder above would lead in a circle."""
     seen = {str(parent) for parent in top.resolve().parents}
     for folder, folders, names in os.walk(top, followlinks=True, onerror=on_error):
         if (real := os.path.realpath(folder)) in seen:
@@ -115,6 +117,7 @@ def read_calls(job: Job, file: File) -> Iterator[Call]:
         if job.named:
             raise LabkitError(f"{job.source}: {cause}") from None
         file.problems.append((None, cause))
+        file.failed = isinstance(error, OSError) or isinstance(error.__context__, sqlite3.Error)
     faults = [problem for problem in file.problems if problem[1] != UNFINISHED]
     if job.named and faults and not found:
         line, cause = faults[0]
@@ -152,7 +155,7 @@ def scan(job: Job, folder: str = "") -> Scan:
     else:
         file = File(file.path)
         pieces = [columns_of(map(row_of, read_calls(job, file)))]
-    return Scan(pieces, list(dict.fromkeys(file.problems)))
+    return Scan(pieces, list(dict.fromkeys(file.problems)), failed=file.failed)
 
 
 def _labelled_columns(columns: Columns, job: Job) -> Columns:

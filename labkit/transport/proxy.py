@@ -1,9 +1,12 @@
 """The recording proxy: it forwards every request to one upstream and stores what passed."""
 
+import errno
+import hashlib
 import os
 import re
 import time
 import urllib.request
+import uuid
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from urllib.parse import unquote
@@ -13,21 +16,28 @@ import httpx
 from labkit.providers import provider_for, provider_hash, provider_name
 from labkit.records import Call, LabkitError
 from labkit.records.call import Ending
-from labkit.transport.grouping import Attempts
+from labkit.threads.attempts import Retries
 from labkit.transport.recorder import MAX_BODY, Recorder, decoded
-from labkit.transport.serving import LOOPBACK, Exchange, Server, log
+from labkit.transport.serving import LOOPBACK, OUT_OF_FILES, Exchange, Server, log
 from labkit.wire import interpret
+from labkit.wire.usage import count
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _HOP_BY_HOP |= {"proxy-authorization", "proxy-authenticate", "proxy-connection", "host", "expect"}
 # No read timeout: how long to wait is the client's decision, and we notice when it leaves.
 _TIMEOUTS = {"timeout": {"connect": 30.0}}
+_SIGV4 = (
+    "a SigV4 signature covers the host, so it cannot pass a proxy; "
+    "use a Bedrock API key (AWS_BEARER_TOKEN_BEDROCK), or read the agent's own log"
+)
 
 
 class Proxy(Server):
     """Inside a `with` block, `url` stands in for `upstream` and calls are appended to `out`.
 
-    `on_call` is given each call, on the proxy's thread, once it is stored.
+    Each call gets the `session` and the `label`, which may be set anew between calls. `on_call` is
+    given each call, on the proxy's thread, once it is stored. `recorded` counts the calls that
+    were stored, and `lost` those that could not be.
     """
 
     def __init__(
@@ -38,12 +48,16 @@ class Proxy(Server):
         provider: str | None = None,
         port: int = 0,
         on_call: Callable[[Call], object] | None = None,
+        session: str | None = None,
+        label: str | None = None,
     ) -> None:
         super().__init__(port)
         self._upstream = _base_url(upstream)
         self._base = self._upstream.raw_path.decode().partition("?")[0].rstrip("/")
         self._provider = provider_name(provider) if provider else provider_for(upstream)
-        self._recorder, self._attempts, self._on_call = Recorder(out), Attempts(), on_call
+        self._recorder, self._retries, self._on_call = Recorder(out), Retries[str](), on_call
+        self.session, self.label = session, label
+        self.recorded = self.lost = 0
         self._transport = _transport(self._upstream)
 
     @property
@@ -57,7 +71,12 @@ class Proxy(Server):
         if (url := self._destination(exchange.target)) is None:
             await exchange.refuse(400, "the target must be a plain path on the upstream")
             return
+        if exchange.headers.get("authorization", "").startswith("AWS4-HMAC"):
+            await exchange.refuse(400, _SIGV4)
+            return
         call = Call(
+            session=self.session,
+            label=self.label,
             method=exchange.method,
             url=str(url),
             provider=self._provider,
@@ -66,7 +85,8 @@ class Proxy(Server):
             started=datetime.now(UTC),
             ended="client_disconnect",  # it stays so if this task is cancelled
         )
-        call.attempt_group = self._attempts.group(call, exchange.arrived)
+        retried = self._retries.retried(*_attempt(call), exchange.arrived)
+        call.attempt_group = retried or uuid.uuid4().hex[:16]
         arrivals: list[tuple[bytes, float]] = []
         problem = None
         try:
@@ -76,6 +96,8 @@ class Proxy(Server):
             call.ended = _ending(error)
             if call.status is None:
                 problem = f"no answer from {self._upstream.host} ({type(error).__name__})"
+            if _is_out_of_files(error):
+                log.error(problem := OUT_OF_FILES)
         finally:
             call.duration = time.monotonic() - exchange.arrived
             self._store(call, arrivals)
@@ -155,15 +177,34 @@ class Proxy(Server):
                 plain.ended = "complete"  # SDKs hang up at the last event, ahead of the last byte
         elif "model" not in (plain.request_json or {}):
             plain.request, plain.body, plain.chunks = None, None, ()  # logins and uploads
-        if plain.reply.error or plain.ended != "complete" or (plain.status or 0) >= 400:
-            self._attempts.failed(call, time.monotonic())
+        failed = bool(plain.reply.error or plain.ended != "complete" or (plain.status or 0) >= 400)
+        self._retries.ended(
+            call.attempt_group or "", *_attempt(call), time.monotonic(), failed=failed
+        )
         try:
             self._recorder.write(plain)
         except OSError as error:  # a full disk must not take the user's program down too
+            self.lost += 1
             log.error("a call was forwarded but not recorded: %s", error)
-        else:
+            return
+        self.recorded += 1
+        try:
             if self._on_call:
                 self._on_call(plain)
+        except Exception as error:
+            log.error("on_call raised %s", type(error).__name__)
+
+
+def _attempt(call: Call) -> tuple[bytes, int | None]:
+    """What is equal for equal requests, and the SDK's count of its retries."""
+    digest = hashlib.sha256(f"{call.method} {call.url}\n".encode() + (call.request or b""))
+    return digest.digest(), count(call.request_headers, "x-stainless-retry-count")
+
+
+def _is_out_of_files(error: BaseException | None) -> bool:
+    while error and getattr(error, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _base_url(upstream: str) -> httpx.URL:
@@ -192,7 +233,10 @@ def _transport(upstream: httpx.URL) -> httpx.AsyncHTTPTransport:
 
 
 def _end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(name, value) for name, value in headers if name not in _HOP_BY_HOP]
+    headers = list(headers)
+    named = ",".join(value for name, value in headers if name == "connection").lower()
+    dropped = _HOP_BY_HOP | {name.strip() for name in named.split(",")}
+    return [(name, value) for name, value in headers if name not in dropped]
 
 
 def _request_headers(received: dict[str, str]) -> dict[str, str]:

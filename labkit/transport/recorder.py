@@ -2,11 +2,12 @@
 
 import gzip
 import os
+import sys
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedRandom
+from io import BufferedRandom, FileIO
 from pathlib import Path
 
 import httpx
@@ -14,7 +15,11 @@ from msgspec.structs import replace
 
 from labkit.records import Call, LabkitError
 from labkit.sources.recording import encode
+from labkit.wire.compression import decompressed
 from labkit.wire.credentials import without_credentials
+
+if sys.platform != "win32":
+    import fcntl
 
 MAX_BODY = 256 * 2**20  # bytes of one decoded body
 _MARK = b'{"labkit_recording"'
@@ -33,15 +38,31 @@ class Recorder:
             file.seek(0)
             try:
                 (_mend_gzip if self._gzipped else _mend_text)(file)
-            except (zlib.error, LabkitError) as error:
+            except LabkitError as error:
                 raise LabkitError(f"{path}: cannot append to it: {error}") from None
 
     def write(self, call: Call) -> None:
         """Store a call. Its bodies may still be in the content encoding that its headers name."""
         line = encode(without_credentials(decoded(call)))
         data = gzip.compress(line, mtime=0) if self._gzipped else line
-        with self._lock, self.path.open("ab") as file:
-            file.write(data)
+        with self._lock, self.path.open("a+b", buffering=0) as file:
+            _append(file, data, mend=not self._gzipped)
+
+
+def _append(file: FileIO, data: bytes, *, mend: bool) -> None:
+    """All of `data` or, on a full disk, none: a torn call would take the next one with it."""
+    if sys.platform != "win32":
+        fcntl.flock(file, fcntl.LOCK_EX)  # other recorders may share the file
+    size = file.seek(0, os.SEEK_END)
+    if mend and size and file.seek(size - 1) >= 0 and file.read(1) != b"\n":
+        data = b"\n" + data
+    try:
+        while data:
+            data = data[file.write(data) :]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(size)
+        raise
 
 
 def decoded(call: Call) -> Call:
@@ -75,6 +96,12 @@ def _decode(
             timed.append((len(piece), now))
             if len(plain) > MAX_BODY:
                 return body, chunks, headers
+    with suppress(ValueError):  # httpx stops after one gzip member, and lacks some encodings
+        if len(whole := decompressed(body, headers["content-encoding"])) and whole != body:
+            timed = timed if whole.startswith(plain) else []
+            missed = len(whole) - sum(length for length, _ in timed)
+            timed += [(missed, chunks[-1][1] if chunks else 0.0)] if missed else []
+            plain = bytearray(whole)
     if not plain or plain == body:
         return body, chunks, headers
     return bytes(plain), tuple(timed) if chunks else (), plain_headers(headers)
@@ -101,10 +128,17 @@ def _mend_text(file: BufferedRandom) -> None:
 
 
 def _mend_gzip(file: BufferedRandom) -> None:
-    """Close a torn last member, since readers reach nothing that follows an open one."""
+    """Close a torn last member. After damage in the middle, our reader finds the next member."""
     member, start, head, last = zlib.decompressobj(wbits=31), 0, b"", b"\n"
     while block := file.read(2**16):
-        text = member.decompress(block)
+        try:
+            text = member.decompress(block)
+        except zlib.error as error:
+            file.seek(0)
+            if file.read(2) != b"\x1f\x8b":
+                raise LabkitError(error) from None
+            _check_head(head)
+            return
         head, last = head or text, text[-1:] or last
         if member.eof:
             start = file.seek(-len(member.unused_data), os.SEEK_CUR)

@@ -17,8 +17,9 @@ from labkit.transport.faults import (
     read_faults,
     refusal,
 )
-from labkit.transport.replay_choice import Playback, Shelf, Wanted, wanted_by
+from labkit.transport.replay_choice import Answers, Playback, Wanted, wanted_by
 from labkit.transport.serving import Exchange, Server
+from labkit.wire.compression import decompressed
 
 _KEEPALIVE = {"sse": b": keep-alive\n\n", "aws": b""}  # JSON takes white space between its values
 _KEEPALIVE_EVERY = 0.1  # seconds
@@ -29,6 +30,7 @@ class Replay(Server):
 
     `faults` says what happens to each request, in the order they arrive. After the last one
     every request succeeds, unless `repeat` is set. `requests` counts those that it answered.
+    With `strict`, a request that no recorded one equals gets a 404, and `refused` counts those.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Replay(Server):
         stall: float = math.inf,
         max_concurrent: int | None = None,
         port: int = 0,
+        strict: bool = False,
     ) -> None:
         super().__init__(port)
         if not (speed > 0 and stall >= 0 and 0 <= retry_after < 1e9):
@@ -49,9 +52,10 @@ class Replay(Server):
         self._faults = itertools.cycle(script) if repeat else iter(script)
         self._speed, self._retry_after, self._stall = speed, retry_after, stall
         self._cap = math.inf if max_concurrent is None else max_concurrent
-        self._in_flight = self.requests = 0
+        self._in_flight = self.requests = self.refused = 0
         self._resumed = asyncio.Event()
-        self.shelf = Shelf(sources)
+        self.answers = Answers(sources, strict=strict)
+        self.shelf = self.answers  # its released name
 
     def resume(self) -> None:
         """End every stall, present and future, so that a test need not guess at times."""
@@ -59,9 +63,14 @@ class Replay(Server):
 
     async def answer(self, exchange: Exchange) -> None:
         try:
-            wanted = wanted_by(exchange.method, exchange.target, exchange.body)
-            self.shelf.find(wanted, advance=False)
+            body = decompressed(exchange.body, exchange.headers.get("content-encoding", ""))
+            wanted = wanted_by(exchange.method, exchange.target, body)
+        except ValueError as error:
+            return await exchange.refuse(404, str(error))
+        try:
+            self.answers.find(wanted, advance=False)
         except LabkitError as error:
+            self.refused += 1
             return await exchange.refuse(404, str(error))
         self.requests += 1
         fault = Fault("429-bare") if self._in_flight >= self._cap else next(self._faults, Fault())
@@ -80,7 +89,7 @@ class Replay(Server):
         if fault.name == "reset":
             return exchange.cut()
         # A call stays next in line until it goes out whole, so that a retry gets the same one.
-        playback = self.shelf.find(wanted, advance=fault.name == "ok")
+        playback = self.answers.find(wanted, advance=fault.name == "ok")
         if fault.name == "garbage":
             return await _send_whole(exchange, 200, {"content-type": "application/json"}, b"<html>")
         if fault.name == "hang":
@@ -95,7 +104,7 @@ class Replay(Server):
         else:
             await self._play(exchange, playback, 0, len(playback.body))
         if fault.name in ("hang", "stall", "keepalive"):
-            self.shelf.find(wanted, advance=True)
+            self.answers.find(wanted, advance=True)
         if playback.cut or fault.name == "cut":
             await self._until(exchange, playback.duration if playback.cut else 0)
             return exchange.cut()

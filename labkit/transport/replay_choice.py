@@ -16,6 +16,7 @@ from labkit.traffic import load
 from labkit.transport.faults import Framing
 from labkit.transport.serving import log
 from labkit.wire import assemble, interpret
+from labkit.wire.blocks import blocks_of
 from labkit.wire.replies import convert_call
 
 Source = str | os.PathLike[str] | Iterable[Call]
@@ -30,7 +31,8 @@ _CONTENT_TYPES = {
 }
 # A recording may come from anyone, so its cookies, redirects and framing headers are never sent.
 _SAFE_NAME = re.compile(
-    r"retry-after(-ms)?|x-should-retry|x-amzn-errortype|openai-(model|version|processing-ms)|"
+    r"retry-after(-ms)?|x-should-retry|x-amzn-errortype|x-labkit-replay|"
+    r"openai-(model|version|processing-ms)|"
     r"[a-z-]*(rate-?limit|request-?id)[a-z0-9_-]*"
 ).fullmatch
 _SAFE_VALUE = re.compile(r"[!-~]([ -~]{0,500}[!-~])?").fullmatch
@@ -40,6 +42,9 @@ class Wanted(NamedTuple):
     protocol: Protocol
     framing: Framing
     digest: bytes  # of the model and the request's JSON, whatever its spacing and key order
+    conversation: tuple[
+        int, ...
+    ] = ()  # what it shares with its other turns, the most telling first
 
 
 class Playback(NamedTuple):
@@ -68,13 +73,27 @@ def wanted_by(method: str, url: str, request: bytes | None) -> Wanted:
     elif (call.request_json or {}).get("stream", call.protocol == "ollama"):
         framing = "lines" if call.protocol == "ollama" else "sse"
     text = json.dumps([call.model, call.request_json], sort_keys=True)
-    return Wanted(call.protocol, framing, hashlib.sha256(text.encode()).digest())
+    digest = hashlib.sha256(text.encode()).digest()
+    return Wanted(call.protocol, framing, digest, _traits(call))
 
 
-class Shelf:
-    """The call with the same request answers; else the next with that protocol and framing."""
+def _traits(call: Call) -> tuple[int, ...]:
+    """Prompts hold dates and ids that differ between runs, so looser traits follow exact ones."""
+    blocks = blocks_of(call.request_json or {})
+    tools = tuple(sorted(block.name or "" for block in blocks if block.kind == "tools"))
+    system = next((block.text[:200] for block in blocks if block.kind == "system"), "")
+    opening = next((block.text for block in blocks if block.kind == "user"), "")
+    traits = [(call.model, tools, opening), (call.model, tools, system), (call.model, tools), tools]
+    return tuple(map(hash, traits))
 
-    def __init__(self, sources: Iterable[Source]) -> None:
+
+class Answers:
+    """The call with the same request answers, or else the next of its conversation or its kind."""
+
+    def __init__(self, sources: Iterable[Source], *, strict: bool = False) -> None:
+        self._strict = strict
+        self._alike: dict[tuple[Any, int], list[int]] = defaultdict(list)  # by lane and trait
+        self._served: set[tuple[Any, int]] = set()
         self._lanes: dict[tuple[Protocol, Framing], list[Playback]] = defaultdict(list)
         self._same: dict[Wanted, list[tuple[tuple[Protocol, Framing], int]]] = defaultdict(list)
         self._logged: list[Call] = []  # with no bytes to replay, only a reply to write
@@ -102,6 +121,8 @@ class Shelf:
         lane = call.protocol, wanted.framing if wanted and call.reply.error else playback.framing
         if wanted:
             self._same[wanted].append((lane, len(self._lanes[lane])))
+            for trait in wanted.conversation:
+                self._alike[lane, trait].append(len(self._lanes[lane]))
         self._lanes[lane].append(playback)
 
     def find(self, wanted: Wanted, *, advance: bool) -> Playback:
@@ -111,7 +132,28 @@ class Shelf:
             lane, place = same[self._turn(wanted, len(same), advance)]
             if advance:
                 self._next[lane] = place + 1
+                later = self._alike[lane, wanted.conversation[0]]
+                self._served -= {(lane, other) for other in later if other > place}
+                self._served.add((lane, place))
             return self._lanes[lane][place]
+        if self._strict:
+            raise LabkitError("no recorded request equals this one, and the replay is strict")
+        playback = self._for_another(wanted, advance)
+        return playback._replace(headers=playback.headers | {"x-labkit-replay": "other-request"})
+
+    def _for_another(self, wanted: Wanted, advance: bool) -> Playback:
+        lane = wanted.protocol, wanted.framing
+        if alike := next(
+            filter(None, (self._alike.get((lane, t)) for t in wanted.conversation)), None
+        ):
+            # It goes on after the last call that was served of these, and of these only.
+            served = [n for n, place in enumerate(alike) if (lane, place) in self._served]
+            turn = (served[-1] + 1) % len(alike) if served else 0
+            if advance:
+                self._served -= {(lane, place) for place in alike} if turn == 0 else set()
+                self._served.add((lane, alike[turn]))
+                self._next[lane] = alike[turn] + 1
+            return self._lanes[lane][alike[turn]]
         if calls := self._lanes.get(lane):
             return calls[self._turn(lane, len(calls), advance)]
         others = self._lanes.get((wanted.protocol, "sse" if wanted.framing == "whole" else "whole"))

@@ -1,11 +1,13 @@
 """What the proxy and the replay server share: a loopback HTTP server on a thread of its own."""
 
 import asyncio
+import errno
 import json
 import logging
 import math
 import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -20,13 +22,14 @@ from tornado.httputil import (
     HTTPServerConnectionDelegate,
     ResponseStartLine,
 )
-from tornado.iostream import StreamClosedError
+from tornado.iostream import IOStream, StreamClosedError
 from tornado.netutil import bind_sockets
 
 from labkit.records import LabkitError
 
 MAX_REQUEST = 256 * 2**20  # bytes
 LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+OUT_OF_FILES = "out of file descriptors; raise the limit with `ulimit -n`, or send fewer at once"
 log = logging.getLogger("labkit")
 
 
@@ -141,12 +144,28 @@ class Server(HTTPServerConnectionDelegate):
     async def _serve(self, sockets: Any) -> None:
         self.loop = asyncio.get_running_loop()
         server = HTTPServer(self, max_body_size=4 * MAX_REQUEST)
-        server.add_sockets(sockets)
+        accepting = asyncio.create_task(self._accept(sockets[0], server))
         await asyncio.wrap_future(self._stop)
-        server.stop()
+        accepting.cancel()
+        await asyncio.gather(accepting, return_exceptions=True)
+        sockets[0].close()
         await server.close_all_connections()  # which cancels the requests in flight
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.closed()
+
+    async def _accept(self, listener: socket.socket, server: HTTPServer) -> None:
+        """Out of file descriptors, it says so and waits. Clients stay in the queue meanwhile."""
+        said = -math.inf
+        while True:
+            try:
+                connection, address = await self.loop.sock_accept(listener)
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE) and time.monotonic() > said + 10:
+                    said = time.monotonic()
+                    log.error(OUT_OF_FILES)
+                await asyncio.sleep(0.05)
+            else:
+                server.handle_stream(IOStream(connection, max_buffer_size=4 * MAX_REQUEST), address)
 
     def start_request(self, server_conn: object, request_conn: Any) -> Exchange:
         return Exchange(request_conn, self._begin)
@@ -162,6 +181,8 @@ class Server(HTTPServerConnectionDelegate):
         try:
             if _from_a_web_page(exchange.headers):
                 await exchange.refuse(403, "only programs on this machine may use this server")
+            elif exchange.headers.get("upgrade", "").lower() == "websocket":
+                await exchange.refuse(426, "WebSockets are not served; use HTTP")  # Codex then does
             elif exchange.size > MAX_REQUEST:
                 await exchange.refuse(413, f"a request may hold at most {MAX_REQUEST:,} bytes")
             else:

@@ -8,43 +8,41 @@ from urllib.parse import quote, unquote
 from msgspec.structs import replace
 
 from labkit.records import Call
+from labkit.wire.jsontext import loads
+from labkit.wire.secret_fields import credentials_in, is_plain_header, is_secret
 
 REDACTED = "REDACTED"
-# Gateways invent their own names for keys, so what a client sends is kept only when it is known.
-_PLAIN_REQUEST_HEADER = re.compile(
-    r"accept(-\w+)?|content-(type|length|encoding)|transfer-encoding|connection|host|user-agent|"
-    r"x-stainless-[-\w]+|(anthropic|openai)-(beta|version)|x-goog-api-client|amz-sdk-[-\w]+|"
-    r"idempotency-key|traceparent|[-\w]*(request|conv|conversation)[-_]id"
-).fullmatch
 _PLAIN_PARAMETERS = {"alt", "$alt", "api-version", "beta", "stream"}
-_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|credential|sig|jwt|assertion").search
-_COUNTER_NAME = re.compile(r"rate-?limit|tokens|token-count").search
 _SECRET_FIELD = re.compile(rb'"(?:(?:x-)?api[-_]?key|authorization\w*)"\s*:\s*"([^"\\]+)"', re.I)
 _KEY_SHAPE = re.compile(rb"\b(?:sk-|xai-|gsk_|AIza)[-\w*]{8,}")  # errors echo keys half masked
 _NOT_SECRET = re.compile(r"^(bearer|basic) |SignedHeaders=[^,\s]*", re.I)
 _USERINFO = re.compile(r"(?<=://)([^/?#]*)@")
 _PARAMETER = re.compile(r"(?<=[?&#])([^=&#]*=)?([^&#]+)")
+_JSON_TEXT = re.compile(rb'"(?:[^"\\]++|\\.)*+"(\s*:)?')
+_LONGEST = 2**16  # bytes of a credential
 # Local servers take words such as "ollama" or "not-needed" as keys; a prompt may hold those too.
 _SHORTEST_IN_ERRORS, _SHORTEST_ELSEWHERE = 6, 12
 
 
 def without_credentials(call: Call) -> Call:
     """A copy that is safe to store. Bodies keep their length, so their chunks still fit."""
-    secrets, body, reply = _secrets(call), call.body, call.reply
+    sent = _in_body(call.request)
+    secrets, body, reply = _secrets(call, sent), call.body, call.reply
+    sent = [value for value in sent if len(value) >= _SHORTEST_IN_ERRORS and value.strip("*")]
     if body and ((call.status or 0) >= 300 or reply.error):
         body = _mask_error(body, call)
     if reply.error:
         reply = replace(
             reply, error=replace(reply.error, message=masked(reply.error.message, call))
         )
-    received = [name for name in call.headers if _is_secret(name)]
+    received = [name for name in call.headers if is_secret(name)]
     return replace(
         call,
         url=call.url and _mask_text(_clean_url(call.url)[0], secrets),
         request_headers=_clean_headers(call.request_headers, _unknown_headers(call), secrets),
         headers=_clean_headers(call.headers, received, secrets),
-        request=call.request and _mask(call.request, secrets),
-        body=body and _mask(body, secrets),
+        request=call.request and _mask(_masked_in_place(call.request, sent), secrets),
+        body=body and _mask(_masked_in_place(body, sent), secrets),
         reply=reply,
     )
 
@@ -56,26 +54,49 @@ def masked(text: str, call: Call) -> str:
 
 def _mask_error(data: bytes, call: Call) -> bytes:
     """Errors quote what was sent, so less benefit of the doubt is given than to a reply."""
-    data = _mask(data, _secrets(call), _SHORTEST_IN_ERRORS)
+    data = _mask(data, _secrets(call, _in_body(call.request)), _SHORTEST_IN_ERRORS)
     unknown = _spellings([call.request_headers[name] for name in _unknown_headers(call)])
     return _mask(data, unknown + _KEY_SHAPE.findall(data))
 
 
 def _unknown_headers(call: Call) -> list[str]:
-    return [name for name in call.request_headers if not _PLAIN_REQUEST_HEADER(name.lower())]
+    return [name for name in call.request_headers if not is_plain_header(name)]
 
 
-def _secrets(call: Call) -> list[bytes]:
-    found = _clean_url(call.url or "")[1]
-    found += [call.request_headers[name] for name in _unknown_headers(call) if _is_secret(name)]
-    found += [
-        value.decode(errors="replace") for value in _SECRET_FIELD.findall(call.request or b"")
-    ]
+def _secrets(call: Call, in_body: list[str]) -> list[bytes]:
+    found = _clean_url(call.url or "")[1] + in_body
+    for name in _unknown_headers(call):  # a gateway's settings, as JSON or as that in base64
+        found += _in_body(settings := call.request_headers[name].encode(errors="replace"))
+        with suppress(ValueError):
+            found += _in_body(base64.b64decode(settings + b"=="))
+    found += [call.request_headers[name] for name in _unknown_headers(call) if is_secret(name)]
+    fields = _SECRET_FIELD.findall(call.request or b"")  # in a body that is cut, or in content
+    found += [value.decode(errors="replace") for value in fields]
     return _spellings(found)
 
 
-def _is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME(name.lower())) and not _COUNTER_NAME(name.lower())
+def _in_body(request: bytes | None) -> list[str]:
+    """The credentials in a JSON body. Of a URL, they are its user and its query's values."""
+    found = []
+    for text, is_url in credentials_in(loads(request or b"")):
+        found += _clean_url(text)[1] if is_url else [text]
+    return found
+
+
+def _masked_in_place(body: bytes, values: list[str]) -> bytes:
+    """Stars for each value, however short or escaped, where it stands as a field's whole text."""
+    wanted = set(values)
+
+    def field(match: re.Match[bytes]) -> bytes:
+        if match[1] or len(match[0]) > _LONGEST:  # a field's name, or content
+            return match[0]
+        text = loads(match[0])
+        if text in wanted:
+            return b'"' + b"*" * (len(match[0]) - 2) + b'"'
+        parts = _clean_url(text)[1] if isinstance(text, str) and "://" in text[:12] else []
+        return _mask(match[0], _spellings([part for part in parts if part in wanted]), 4)
+
+    return _JSON_TEXT.sub(field, body) if wanted else body
 
 
 def _clean_url(url: str) -> tuple[str, list[str]]:
@@ -110,7 +131,7 @@ def _spellings(values: list[str]) -> list[bytes]:
         if value.lower().startswith("basic "):
             with suppress(ValueError):
                 value += " " + base64.b64decode(value[6:]).decode()
-        words.update(re.split(r"[\s;,:]+|=(?=[^=\s])", _NOT_SECRET.sub("", value)))
+        words.update(re.split(r"[\s;,:\"'{}\[\]]+|=(?=[^=\s])", _NOT_SECRET.sub("", value)))
     words |= {unquote(word) for word in words}
     words |= {
         form

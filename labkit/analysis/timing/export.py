@@ -12,8 +12,10 @@ import msgspec
 import pandas as pd
 
 from labkit.analysis.timing.tree import SECOND, Span, runs
+from labkit.overwrite import check_replaceable
 from labkit.records import Call
 from labkit.sources import genai_names
+from labkit.sources.file import File
 from labkit.wire.usage import total
 
 Json = dict[str, Any]
@@ -21,8 +23,11 @@ SPANS_A_LINE = 20_000
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 
 
-def write_otlp(traffic: Iterable[Call] | pd.DataFrame, path: str | os.PathLike[str]) -> int:
+def write_otlp(
+    traffic: Iterable[Call] | pd.DataFrame, path: str | os.PathLike[str], *, force: bool = False
+) -> int:
     """Write a trace for each run, and return the number of spans. `labkit.load` reads it back."""
+    check_replaceable(Path(path).expanduser(), "a span export", _is_export, force=force)
     trees = [run for _, run in runs(traffic)]  # first, so that bad input leaves `path` as it was
     spans = (span for number, run in enumerate(trees) for span in _trace(run, number))
     resource = {
@@ -37,6 +42,12 @@ def write_otlp(traffic: Iterable[Call] | pd.DataFrame, path: str | os.PathLike[s
             file.write(gzip.compress(line, 6, mtime=0) if path.suffix == ".gz" else line)
             written += len(batch)
     return written
+
+
+def _is_export(path: Path) -> bool:
+    """Another program's spans are a source, and stay."""
+    head = File(path).head[:300]
+    return head.startswith(b'{"resourceSpans"') and b'"labkit.version"' in head
 
 
 def _trace(run: Span, number: int) -> Iterator[Json]:

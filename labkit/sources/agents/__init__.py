@@ -13,7 +13,7 @@ from labkit.sources.agents import (
     qwen_code,
 )
 
-# Each has `matches(record)`, `read(file)` and `KNOWN`. The first that matches a record reads the file.
+# Each has `matches(record)`, `read(file)` and `KNOWN`. The first that matches reads the file.
 READERS: dict[str, ModuleType] = {
     "qwen-code": qwen_code,
     "claude-code": claude_code,

@@ -24,7 +24,8 @@ TOTAL_LINES = ("cost-state", "result")
 CONTENT = "toolUseResult tool_use_result attachment rendered snapshot shape params data content"
 CONTENT += " structured_output permission_denials cacheControl toolUseResultMeta hookInfos"
 KNOWN = Known(
-    used="usage.* message.usage.* modelUsage* model_usage_since_last_result* totalCostUSD total_cost_usd",
+    used="usage.* message.usage.* modelUsage* model_usage_since_last_result* "
+    "totalCostUSD total_cost_usd",
     ignored=" ".join(f"{key} {key}.* {key}[]*" for key in CONTENT.split())
     + " message.content* message.context_management* message.diagnostics* event.* rate_limit_info*"
     " compactMetadata* compact_metadata* microcompactMetadata* thinkingMetadata* subagent_stats*"

@@ -99,7 +99,8 @@ class _Rollout:
         if kind in _TOOL_CALLS:
             arguments = item.get("arguments") or item.get("action") or {"input": item.get("input")}
             part = tool_call(item.get("name", "shell"), arguments, item.get("call_id"))
-            part.custom = kind == "custom_tool_call"
+            if kind == "custom_tool_call":
+                part.custom, part.raw_arguments = True, string(item.get("input")) or ""
             part.namespace = string(item.get("namespace"))
             self.tools[part.id] = ToolRun(part.name, part.id, time)
             self.parts.append(part)

@@ -1,4 +1,4 @@
-"""OpenCode's SQLite store, read in place. Only the tables of sessions are opened: others hold keys."""
+"""OpenCode's SQLite store, read in place. Tables that may hold keys are never opened."""
 
 import sqlite3
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Batch results from OpenAI, Anthropic, Gemini, Vertex and Bedrock. A line's own id is its label."""
+"""Batch results from OpenAI, Anthropic, Gemini, Vertex and Bedrock. A line's id is its label."""
 
 from collections.abc import Iterator
 from typing import Any

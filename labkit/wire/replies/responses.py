@@ -28,6 +28,10 @@ def _item(part: Text | Reasoning | ToolCall, place: int) -> Json:
     if isinstance(part, ToolCall):
         call = {"call_id": call_id(part, place), "name": part.name, "arguments": part.raw_arguments}
         status = "completed" if part.complete else "incomplete"
+        call |= present(namespace=part.namespace)
+        if part.custom:
+            call["input"] = call.pop("arguments")
+            return {"type": "custom_tool_call", "id": f"ctc_{place}", "status": status, **call}
         return {"type": "function_call", "id": f"fc_{place}", "status": status, **call}
     if isinstance(part, Reasoning):
         summary = [{"type": "summary_text", "text": part.text}] if part.text else []
@@ -80,10 +84,20 @@ def _events(reply: Reply, parts: list[Piece]) -> Iterator[tuple[str, Json, float
     blank = dict.fromkeys(("error", "incomplete_details", "usage"))
     yield "created", {"response": final | blank | {"status": "in_progress", "output": []}}, None
     for index, (item, fragments) in enumerate(_items(reply, parts)):
-        empty = {"arguments": "", "content": [], "summary": [], "status": "in_progress"}
+        empty = {
+            "arguments": "",
+            "input": "",
+            "content": [],
+            "summary": [],
+            "status": "in_progress",
+        }
         opening = {key: empty.get(key, value) for key, value in item.items()}
         yield "output_item.added", {"output_index": index, "item": opening}, fragments[0][1]
         where = {"output_index": index, "item_id": item["id"]}
+        if "input" in item:
+            for text, at in fragments:
+                yield "custom_tool_call_input.delta", where | {"delta": text}, at
+            yield "custom_tool_call_input.done", where | {"input": item["input"]}, None
         if "arguments" in item:
             for text, at in fragments:
                 yield "function_call_arguments.delta", where | {"delta": text}, at

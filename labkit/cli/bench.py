@@ -1,0 +1,99 @@
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from labkit.cli._options import one_line
+from labkit.cli.scenario import server_options
+from labkit.records import LabkitError
+from labkit.transport import bench
+from labkit.transport.probe import ceiling
+from labkit.transport.recorder import Recorder
+
+_TARGET = "[LABEL=]URL[,model=M][,provider=P][,protocol=P][,key-env=VARIABLE]"
+
+
+@click.command(epilog=f"A target is {_TARGET}.")
+@click.argument("workload")
+@click.argument("targets", nargs=-1, required=True)
+@click.option("--out", type=Path, default="bench", show_default=True, help="A folder to write in.")
+@click.option("--model", help="Ask every target for this model in place of the workload's.")
+@click.option("--repeats", type=click.IntRange(1, 10_000), default=8, show_default=True)
+@click.option(
+    "--concurrency",
+    "levels",
+    type=click.IntRange(1, bench.MAX_CONCURRENCY),
+    multiple=True,
+    default=[1],
+    help="Copies that run at once. Repeat the option for several levels.",
+)
+@click.option("--warmup", type=click.IntRange(0, 100), default=1, help="Runs that are not kept.")
+@click.option("--seed", default=0, help="Sets the order of the targets.")
+@click.option("--share-cache", is_flag=True, help="Let a run read what earlier runs cached.")
+@click.option("--yes", is_flag=True, help="Start without asking.")
+@server_options
+def command(
+    workload: str, targets: tuple[str, ...], out: Path, levels: tuple[int, ...], **options: Any
+) -> None:
+    """Send WORKLOAD, a scenario or a recording, to each target again and again.
+
+    It writes a recording for each target and level of concurrency, for `labkit compare`.
+    """
+    scenario, levels = bench.workload(workload), tuple(dict.fromkeys(levels))
+    chosen = [_target(text, options) for text in targets]
+    rounds = bench.plan(chosen, levels, **{k: options[k] for k in ("repeats", "warmup", "seed")})
+    scenarios = {}
+    for target in chosen:
+        scenarios[target.label], losses = bench.adapted(scenario, target)
+        runs = sum(step.concurrency for step in rounds if step.target is target)
+        click.echo(f"{target.label}: {_most(scenarios[target.label], runs)}", err=True)
+        for loss in sorted(losses):
+            click.echo(one_line(f"  {loss}"), err=True)
+    if not options["yes"]:
+        click.confirm("Send them?", abort=True, err=True)
+
+    def path(step: bench.Round) -> Path:
+        level = f"-c{step.concurrency}" if len(levels) > 1 else ""
+        return out / f"{step.target.label}{level}.jsonl"
+
+    paths = sorted({path(step) for step in rounds if step.repeat})
+    for each in paths:
+        Recorder(each)  # refuses another kind of file before anything is paid for
+    sending = {name: options[name] for name in ("share_cache", "timeout")}
+    for number, step in enumerate(rounds, 1):
+        calls = bench.run_round(step, scenarios[step.target.label], path(step), **sending)
+        failed = sum(call.reply.error is not None for call in calls)
+        what = f"repeat {step.repeat}, {step.concurrency} at once" if step.repeat else "warm-up"
+        outcome = f"{len(calls)} calls, {failed} failed"
+        click.echo(f"[{number}/{len(rounds)}] {step.target.label}, {what}: {outcome}", err=True)
+    click.echo(f"Recorded in {', '.join(map(str, paths))}")
+
+
+def _target(text: str, options: dict[str, Any]) -> bench.Target:
+    """The messages leave the text out, since a URL may hold a key."""
+    place, *settings = text.split(",")
+    label, _, url = place.partition("=") if "=" in place.partition("://")[0] else ("", "", place)
+    own = dict(setting.partition("=")[::2] for setting in settings)
+    if own.keys() - {"model", "provider", "protocol", "key-env"}:
+        raise LabkitError(f"a target is {_TARGET}")
+    if "key-env" in own and not os.environ.get(own["key-env"]):
+        raise LabkitError("key-env takes the name of an environment variable that is set")
+    own["key"] = os.environ.get(own.pop("key-env", ""), options["key"])
+    shared = {name: options[name] for name in ("model", "provider")}
+    host = urlsplit(url).netloc.rpartition("@")[2].replace(":", "-").strip("[]-")
+    return bench.Target(label or host, url, **shared | own)
+
+
+def _most(scenario: bench.Scenario, runs: int) -> str:
+    each = [
+        ceiling(scenario._replace(requests=[request]), str(request.body["model"]))
+        for request in scenario.requests
+    ]
+    sent, received = (runs * sum(most[side] or 0 for most in each) for side in (0, 1))
+    usd = runs * sum(most.usd or 0 for most in each)
+    priced = all(most.usd is not None for most in each)
+    cost = f"at most ${usd:.4f}" if priced else "no price is listed for this model"
+    tokens = f"at most {sent:,} input and {received:,} output tokens"
+    return f"{runs * len(each):,} requests, {tokens}: {cost}."
