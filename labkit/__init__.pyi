@@ -7,10 +7,9 @@ from .analysis.arguments import (
 from .analysis.cache import (
     cache_breaks as cache_breaks,
     move_vendor as move_vendor,
-    savings as savings,
     simulate_cache as simulate_cache,
-    thread_calls as thread_calls,
 )
+from .analysis.cache.advice import savings as savings
 from .analysis.migration import (
     input_counts as input_counts,
     migration_check as migration_check,
@@ -87,6 +86,7 @@ from .retry import (
     RECOMMENDED_RETRY as RECOMMENDED_RETRY,
     RetryPolicy as RetryPolicy,
 )
+from .threads.table import Threads as Threads, thread_calls as thread_calls
 from .tokens import estimate_prompt as estimate_prompt, estimate_tokens as estimate_tokens
 from .traffic import Traffic as Traffic, load as load, turns_of as turns_of
 from .traffic.ingestion import Ingested as Ingested, ingest as ingest
@@ -97,6 +97,6 @@ from .transport.proxy import Proxy as Proxy
 from .transport.recorder import Recorder as Recorder
 from .transport.replay import Replay as Replay
 from .wire import Stream as Stream, assemble as assemble, frames as frames
-from .wire.dialects import lint_request as lint_request
+from .wire.dialects import Change as Change, lint_request as lint_request
 from .wire.replies import convert_call as convert_call, write_reply as write_reply
-from .wire.requests import convert as convert
+from .wire.requests import Converted as Converted, convert as convert

@@ -5,6 +5,8 @@ import math
 import re
 from typing import Any
 
+from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS
+
 __all__ = ["estimate_prompt", "estimate_tokens"]
 
 PER_CJK_CHARACTER = 1.20
@@ -17,9 +19,7 @@ _CJK = re.compile(
     "\uff00-\uffef\U00020000-\U0003ffff]+"
 )
 _BINARY = re.compile(r"data:[\w.+/-]+;base64,|[A-Za-z0-9+/_-]{512}")
-_CONTENT = ["system", "systemInstruction", "system_instruction", "instructions"]
-_CONTENT += ["messages", "contents", "input", "prompt"]
-_SCHEMAS = ("tools", "functions", "toolConfig", "response_format")
+_SCHEMAS = (*(key.partition(".")[0] for key in TOOL_KEYS), "response_format")
 _UNREAD = {"type", "cache_control", "signature", "thoughtSignature", "encrypted_content"}
 
 
@@ -34,7 +34,7 @@ def estimate_prompt(request_json: Any) -> int | None:
     """About how many input tokens a request in any protocol holds; None if it has no prompt."""
     if not isinstance(request_json, dict):
         return None
-    content = [request_json[key] for key in _CONTENT if request_json.get(key)]
+    content = [request_json[key] for key in (*SYSTEM_KEYS, *MESSAGE_KEYS) if request_json.get(key)]
     if not content:
         return None
     # A model reads the whole of a tool's schema, but only the strings of a message.

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from labkit.records import Call, Delta, Frame, Reply
+from labkit.traffic import calls_of
 from labkit.wire import frames
 from labkit.wire.jsontext import parse_arguments
 
@@ -76,7 +77,7 @@ def _buffer_per_call(fragments: Sequence[Fragment]) -> Outcome:
 def tool_head_starts(calls: Iterable[Call]) -> pd.DataFrame:
     """For each tool call: when its arguments were whole, and how long before the stream's end."""
     rows = []
-    for call in calls:
+    for call in calls_of(calls):
         stream = list(frames(call)) if call.reply.streamed else []
         for frame, delta in ((f, d) for f in stream for d in f.deltas if d.completes):
             end = stream[-1]
@@ -92,7 +93,7 @@ def stream_twins(calls: Iterable[Call]) -> pd.DataFrame:
     """Compare each streamed reply with the unstreamed reply to the same request, call ids aside."""
     streamed: list[tuple[str, Call]] = []
     whole: dict[str, Call] = {}
-    for call in calls:
+    for call in calls_of(calls):
         if call.request_json and not call.reply.error:
             asked = {k: v for k, v in call.request_json.items() if not k.startswith("stream")}
             key = json.dumps([call.protocol, call.provider, call.model, asked], sort_keys=True)

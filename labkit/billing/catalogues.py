@@ -80,8 +80,10 @@ def import_both(
     fills = {(e.provider, e.id): e for e in offered if e.prices and _lacks(index, e)}
     entries = [*fills.values(), *(e for e in own if (e.provider, e.id) not in fills)]
     source, credit = f"{genai[1]}, filled from {litellm[1]}", "; ".join(_CREDITS.values())
-    names = {"catalogue": first, "catalogue_date": genai_day, "source": source, "credit": credit}
-    return write_snapshot(folder, entries, date=day, **names)
+    names = {"catalogue": first, "source": source, "credit": credit}
+    return write_snapshot(
+        folder, entries, date=day, catalogue_date=genai_day or msgspec.UNSET, **names
+    )
 
 
 def _lacks(index: Index, entry: Entry) -> bool:

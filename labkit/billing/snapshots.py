@@ -28,7 +28,9 @@ class Header(msgspec.Struct, kw_only=True):
     source: str
     credit: str
     sha256: str  # of the entry lines
-    catalogue_date: datetime.date | None = None  # where it is not the snapshot's own
+    catalogue_date: datetime.date | msgspec.UnsetType = (
+        msgspec.UNSET
+    )  # where it is not the snapshot's own
 
     @property
     def edition(self) -> str:

@@ -11,6 +11,7 @@ from labkit.records import LabkitError
 from labkit.transport import bench
 from labkit.transport.probe import ceiling
 from labkit.transport.recorder import Recorder
+from labkit.transport.scenario import Scenario
 
 _TARGET = "[LABEL=]URL[,model=M][,provider=P][,protocol=P][,key-env=VARIABLE]"
 
@@ -75,7 +76,7 @@ def _target(text: str, options: dict[str, Any]) -> bench.Target:
     """The messages leave the text out, since a URL may hold a key."""
     place, *settings = text.split(",")
     label, _, url = place.partition("=") if "=" in place.partition("://")[0] else ("", "", place)
-    own = dict(setting.partition("=")[::2] for setting in settings)
+    own: dict[str, Any] = dict(setting.partition("=")[::2] for setting in settings)
     if own.keys() - {"model", "provider", "protocol", "key-env"}:
         raise LabkitError(f"a target is {_TARGET}")
     if "key-env" in own and not os.environ.get(own["key-env"]):
@@ -86,7 +87,7 @@ def _target(text: str, options: dict[str, Any]) -> bench.Target:
     return bench.Target(label or host, url, **shared | own)
 
 
-def _most(scenario: bench.Scenario, runs: int) -> str:
+def _most(scenario: Scenario, runs: int) -> str:
     each = [
         ceiling(scenario._replace(requests=[request]), str(request.body["model"]))
         for request in scenario.requests

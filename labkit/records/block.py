@@ -7,6 +7,10 @@ from msgspec import Struct
 BlockKind = Literal[
     "system", "tools", "user", "assistant", "reasoning", "tool_result", "injected", "summary"
 ]
+# Where a request holds each part of its prompt, in any protocol.
+TOOL_KEYS = ("tools", "functions", "toolConfig.tools")
+SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+MESSAGE_KEYS = ("messages", "contents", "input", "prompt")
 
 
 class Block(Struct, frozen=True, gc=False):

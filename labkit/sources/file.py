@@ -27,6 +27,7 @@ Problem = tuple[int | None, str]  # line, reason
 
 MAX_BAD_LINES = 10_000  # in a row
 MAX_STRAYS = 50  # unknown keys that are named for one file
+UNREAD = "counts that labkit does not know are not billed"
 UNFINISHED = "the last line is unfinished"
 NOT_TRAFFIC = "not a format that labkit reads"
 OWN_OUTPUT = (
@@ -63,7 +64,7 @@ class File:
         new = [key for key in keys if key not in self._strays]
         if new and len(self._strays) < MAX_STRAYS:
             self._strays.update(new)
-            self.report(f"counts that labkit does not know are not billed: {', '.join(new)}")
+            self.report(f"{UNREAD}: {', '.join(new)}")
 
     def report(self, reason: object) -> None:
         """Note that the record being read is lost."""

@@ -11,7 +11,7 @@ import msgspec
 from labkit.records import Call
 from labkit.sources import agents, archives, body, cassettes, har, otlp, recording
 from labkit.sources.agents import claude_code, claude_code_fast, opencode_store
-from labkit.sources.file import MISSHAPEN, File, Refusal
+from labkit.sources.file import MISSHAPEN, UNREAD, File, Refusal
 from labkit.sources.http import decompress
 from labkit.sources.logs import (
     batches,
@@ -74,6 +74,7 @@ def _report_strangers(file: File, name: str) -> None:
                 own |= {kind} - {None}
             elif other := next((k for k, reader in others.items() if reader.matches(record)), None):
                 reason = f"{other} records start here, among {name} ones; give each its own file"
+                file.problems[:] = [p for p in file.problems if not p[1].startswith(UNREAD)]
                 file.problems.append((again.line, reason))
                 return
 

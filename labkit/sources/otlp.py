@@ -243,8 +243,9 @@ def _innermost(lineage: dict[_Span, list[_Span]]) -> set[_Span]:
 
 def _repeaters(lineage: list[_Span]) -> Iterator[_Span]:
     """The ancestors that may repeat a call. Above a tool only an agent's sum can hold it."""
-    above_tool = False
+    above_tool, own = False, lineage[0].call
     for span in lineage[1:]:
         above_tool |= span.role == "tool"
-        if span.role == "agent" or not above_tool:
+        same_kind = not (span.call and own) or span.call.kind == own.kind
+        if same_kind and (span.role == "agent" or not above_tool):
             yield span

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from labkit.records import Call
-from labkit.records.block import Block
+from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS, Block
 from labkit.tokens import PER_ATTACHMENT, estimate_tokens
 from labkit.wire import blocks
 from labkit.wire.jsontext import loads
 
 FRAMING = 4  # tokens that a chat template puts round a block
-_CONTENT_KEYS = {*blocks.TOOL_KEYS, *blocks.SYSTEM_KEYS, *blocks.MESSAGE_KEYS}
+_CONTENT_KEYS = {*TOOL_KEYS, *SYSTEM_KEYS, *MESSAGE_KEYS}
 
 
 class HashedBlock(NamedTuple):

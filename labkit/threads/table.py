@@ -12,7 +12,7 @@ All are missing for a row that is not one generation call, such as an embedding 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -26,15 +26,16 @@ from labkit.threads.attempts import Retries
 from labkit.threads.by_content import Link, Linker
 from labkit.threads.by_counts import previous_by_counts
 from labkit.threads.prompts import Prompt, PromptReader
-from labkit.traffic import Traffic, turns_of
+from labkit.traffic import Traffic, calls_of, turns_of
 
 T = TypeVar("T")
 Place = tuple[str, int]  # a call's source and exchange
+_NUMBERED = ["source", "exchange", "conversation", "turn"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Threads:
-    """Calls threaded into conversations. docs/conversations.md describes the tables."""
+    """Calls threaded into conversations. docs/turns.md describes the tables."""
 
     turns: pd.DataFrame  # the turns table, with conversation, turn, input and hit_rate
     table: pd.DataFrame  # conversation, turn, previous, opens_like, request and attempt
@@ -78,6 +79,18 @@ def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Thread
     if turns is None:
         return _thread(turns_of(_reading(traffic, reads)), reads)
     return _thread(turns, _read_all(traffic, turns))
+
+
+def with_turns(calls: Iterable[Call]) -> Iterator[tuple[Call, tuple[Hashable, int]]]:
+    """Each call with its conversation and its turn. A sum of calls is a conversation of its own."""
+    calls = list(calls) if isinstance(calls_of(calls), Iterator) else calls
+    turns = thread_calls(calls).turns.dropna(subset="turn")
+    found: dict[Place, list[tuple[Hashable, int]]] = defaultdict(list)
+    for source, exchange, conversation, turn in turns[_NUMBERED].to_numpy(object)[::-1].tolist():
+        found[source, exchange].append((conversation, turn))
+    for call in calls:
+        known = found.get((call.source, call.exchange))
+        yield call, known.pop() if known else (object(), 1)
 
 
 def by_row(turns: pd.DataFrame, found: dict[Place, list[T]]) -> dict[int, T]:
@@ -135,7 +148,7 @@ def _read_all(calls: Iterable[Call], turns: pd.DataFrame) -> _Reads:
 
 def _reading(calls: Iterable[Call], reads: _Reads) -> Iterator[Call]:
     reader = PromptReader()
-    for call in calls:
+    for call in calls_of(calls):
         if call.kind == "generation":
             read = _Read(reader.read(call), call.reply.diagnostics, call.started is not None)
             reads.setdefault((call.source, call.exchange), []).append(read)

@@ -1,9 +1,11 @@
 """Count each call once, whatever holds it. docs/sources.md states the rules."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ _NEIGHBOURS = 8  # calls on each side in time that a copy is compared with
 _UNIQUE_ID = 16  # characters; a shorter id is a mock's
 _OF_THE_LOG = ["session", "project", "agent", "agent_type", "user", "repo", "branch"]
 _OF_THE_LOG += ["subscription", "limits", "call_id"]
+_OF_A_COPY = ["request_hash", "duration", "status", "error", "finish", "output_chars"]
 _COMPARED = ["format", "origin", "kind", "model", "response_id", "output", "has_body", "caveats"]
 
 
@@ -109,7 +112,9 @@ def _suspects(rows: pa.Table) -> Iterator[Row]:
     cluster = near.groupby(apart.cumsum())
     mixed = (cluster["format"].transform("nunique") > 1) | cluster["no_id"].transform("any")
     near = near[mixed & (cluster["holder"].transform("nunique") > 1)].sort_index()
-    chosen = rows.select([*_COMPARED, *_OF_THE_LOG, "stored"]).append_column("time", time)
+    chosen = rows.select(
+        [*_COMPARED, *_OF_A_COPY, "source", "exchange", *_OF_THE_LOG, "stored"]
+    ).append_column("time", time)
     facts = zip(near.index, near["prompt"], near["holder"], strict=True)
     taken = table.records(chosen.take(near.index.to_numpy()))
     for row, (place, prompt, held_by) in zip(taken, facts, strict=True):
@@ -155,16 +160,23 @@ def _same_response(one: Row, other: Row) -> bool:
     unique = len(one["response_id"]) >= _UNIQUE_ID
     if one["output"] != other["output"] and (_alike(one, other) or not unique):
         return False  # else one of them may be a log's placeholder
+    if _alike(one, other) and any(_differ(one, other, name) for name in _OF_A_COPY):
+        return False
     if one["time"] is None or other["time"] is None:
-        return unique
+        return unique or _named_alike(one, other)
     return bool(abs(one["time"] - other["time"]) <= (0 if _alike(one, other) else SAME_ID_WITHIN))
 
 
 def _same_counts(one: Row, other: Row) -> bool:
-    if one["time"] is None or other["time"] is None or not _may_be_one(one, other):
+    if not _may_be_one(one, other):
         return False
+    if one["time"] is None or other["time"] is None:
+        same_place = one["source"] == other["source"] and one["exchange"] == other["exchange"]
+        return bool(same_place)  # a stored table keeps the place of each row
     if _alike(one, other):
-        labels = ("call_id", "session", "project", "user")
+        if not (one["prompt"] or _named_alike(one, other)):
+            return False  # failures have too little to tell them apart
+        labels = ("call_id", "session", "project", "user", *_OF_A_COPY)
         return bool(one["time"] == other["time"]) and not any(
             _differ(one, other, n) for n in labels
         )
@@ -183,6 +195,12 @@ def _alike(one: Row, other: Row) -> bool:
     return bool(one["format"] == other["format"])
 
 
+def _named_alike(one: Row, other: Row) -> bool:
+    """As a file is and its packed copy, or a file and its rows in a stored table."""
+    a, b = (re.sub(r"\.(gz|zst)$", "", PurePath(row["source"] or "").name) for row in (one, other))
+    return a == b
+
+
 def _differ(one: Row, other: Row, name: str) -> bool:
     return None not in (one[name], other[name]) and one[name] != other[name]
 
@@ -194,7 +212,8 @@ def _undecided(calls: list[_Call]) -> Iterator[Row]:
     for row in sorted(alone, key=lambda row: (row["time"] is None, row["place"])):
         other = first.setdefault(_by_counts(row), row)
         if row["time"] is None and row["holder"] != other["holder"] and _may_be_one(row, other):
-            yield row
+            distinct = _alike(row, other) and any(_differ(row, other, n) for n in _OF_A_COPY)
+            yield from [] if distinct else [row]
 
 
 def _is_log(row: Row) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labkit.records import LabkitError
+from labkit.records import INPUTS, LabkitError
 from labkit.records.call import UNLOGGED
 from labkit.sources.file import File, Refusal
 from labkit.traffic import copies, parquet, table
@@ -45,7 +45,7 @@ def _is_held(old: pa.Table, rows: pa.Table, *, strictly: bool = False) -> pa.Arr
     held = pc.is_in(old["call_id"], rows["call_id"].drop_null())
     if pc.all(held).as_py() is not False:
         return held
-    rows = rows.select(["source", "exchange", "time", *copies.INPUTS]).filter(
+    rows = rows.select(["source", "exchange", "time", *INPUTS]).filter(
         pc.is_in(rows["source"], pc.unique(old["source"].filter(pc.invert(held))))
     )
     held = pc.or_(held, pc.is_in(_places(old), _places(rows)))

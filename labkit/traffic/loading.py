@@ -84,6 +84,11 @@ def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def generations(turns: pd.DataFrame) -> pd.DataFrame:
+    """The rows that analyses of conversations read: not embeddings, say."""
+    return turns[turns["kind"].fillna("generation") == "generation"] if "kind" in turns else turns
+
+
 def calls_of(traffic: Iterable[Call]) -> Iterable[Call]:
     """The calls, for a function that reads requests or replies. A table has neither."""
     if hasattr(traffic, "columns"):

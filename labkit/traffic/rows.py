@@ -1,6 +1,8 @@
 """A call as one row of the turns table, and a row as a call. Nothing here needs pandas."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any
@@ -10,6 +12,7 @@ import msgspec
 from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
 from labkit.tokens import estimate_prompt, estimate_tokens
 from labkit.traffic.timings import Timings, timings
+from labkit.wire.blocks import canonical, items_of
 from labkit.wire.errors import RETRYABLE
 from labkit.wire.usage import count
 
@@ -21,7 +24,7 @@ _FROM_CALL = "source exchange origin format protocol provider call_id session pr
 _CALL = [*_FROM_CALL.split(), "attempt_group", "status", "requests", "subscription"]
 _CALL += ["kind", "agent_type", "user", "repo", "branch", "limits"]
 _DERIVED = "host model requested_model time finish raw_finish error streamed attempt tool_calls"
-_DERIVED += " response_id backend"
+_DERIVED += " response_id backend request_hash opening_hash"
 _SIZES = "output_chars input_estimate output_estimate has_request has_body"
 NAMES = [*_CALL, *_DERIVED.split(), *USAGE, "passes", *_SIZES.split(), *Timings._fields]
 
@@ -48,6 +51,7 @@ def row_of(call: Call) -> Row:
         len(reply.tool_calls) or call.tool_call_count or 0,
         reply.id,
         call.url and call.backend,
+        *(_hashes(call) if call.request else (None, None)),
         *_of_usage(usage),
         _passes_text(usage) if usage.passes else None,
         *(_sizes(call, usage) if call.body or call.request else (call.output_chars, *_NO_TEXT)),
@@ -74,6 +78,19 @@ def time_of(call: Call) -> datetime | None:
     if call.started is None and created and 1e9 < created < 1e10:
         return datetime.fromtimestamp(created, UTC)
     return call.started
+
+
+def _hashes(call: Call) -> tuple[str, str | None]:
+    """Of the request and of its first message, so that a table shows retries and conversations."""
+    first = next((i for i in items_of(call.request_json) if i.section == "messages"), None)
+    opening = None
+    with suppress(RecursionError):
+        opening = first and _digest(ascii(canonical(first.value)).encode())
+    return _digest(call.request or b""), opening
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _passes_text(usage: Usage) -> str:

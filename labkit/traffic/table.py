@@ -89,7 +89,7 @@ def within(rows: pa.Table, period: Period) -> pa.Table:
 def frame(rows: pa.Table) -> pd.DataFrame:
     """Counts are Int64, so that one that is unknown stays missing."""
     turns = rows.to_pandas(types_mapper=_NULLABLE.get)
-    return turns.astype({name: type(default) for name, default in _NEVER_MISSING.items()})
+    return turns.astype({"exchange": int, "has_request": bool, "has_body": bool})
 
 
 def codes(column: pa.ChunkedArray) -> np.ndarray:

@@ -18,6 +18,7 @@ class Timings(NamedTuple):
     max_gap: float | None = None
     thinking_time: float | None = None
     held_back: float | None = None
+    last_token: float | None = None
 
 
 def timings(call: Call) -> Timings:
@@ -46,6 +47,7 @@ def timings(call: Call) -> Timings:
         max_gap=max(0.0, *gaps),
         thinking_time=sum((gap for gap, on in zip(gaps, thinking, strict=True) if on), 0.0),
         held_back=_held_back(output, ttfb),
+        last_token=arrivals[-1],
     )
 
 

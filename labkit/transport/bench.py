@@ -72,10 +72,11 @@ def adapted(scenario: Scenario, target: Target) -> tuple[Scenario, set[str]]:
     for label, own, body in scenario.requests:
         model, stream = target.model or body.get("model"), bool(body.get("stream"))
         if own != protocol:
-            body, lost = convert(
+            converted = convert(
                 body, from_protocol=own, to_protocol=protocol, provider=target.provider, model=model
             )
-            losses |= {f"{loss.path}: {loss.reason}" for loss in lost}
+            body = converted.body
+            losses |= {f"{loss.path}: {loss.reason}" for loss in converted.losses}
         body = body | {"model": model, "stream": stream}
         if not output_limit(body)[1]:  # or the most that it can cost would be unknown
             body = _with_limit(body, protocol, target.provider)

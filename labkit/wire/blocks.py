@@ -6,15 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
 
-from labkit.records.block import Block, BlockKind
+from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS, Block, BlockKind
 from labkit.wire.jsontext import dig, dumps, objects, string
 
 Json = dict[str, Any]
 Section = Literal["tools", "system", "messages"]
 
-TOOL_KEYS = ("tools", "functions", "toolConfig.tools")
-SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
-MESSAGE_KEYS = ("messages", "contents", "input", "prompt")
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _PART_KEYS = (*_THOUGHT_KEYS, "content", "parts", "tool_calls", "function_call", "images")
 _TOOL_GROUP_KEYS = ("tools", "functionDeclarations", "function_declarations")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS
 from labkit.wire.jsontext import loads
 
 # Gateways invent their own names for keys, so what a client sends is kept only when it is known.
@@ -22,8 +23,7 @@ _HARMLESS = re.compile(
     r"|(stop|eos|bos)_token|token_(ids|limit|budget)"
 ).search
 # The conversation, and schemas, whose properties may have any name.
-_CONTENT = {"messages", "contents", "input", "prompt", "system", "instructions", "prediction"}
-_CONTENT |= {"systemInstruction", "system_instruction", "documents"}
+_CONTENT = {*SYSTEM_KEYS, *MESSAGE_KEYS, "prediction", "documents"}
 _SCHEMAS = {"input_schema", "inputSchema", "json_schema", "schema", "description", "grammar"}
 _SCHEMAS |= {"functionDeclarations", "function_declarations", "function", "functions", "format"}
 _SCHEMAS |= {"responseSchema", "response_schema", "responseJsonSchema", "input_examples", "filters"}

@@ -50,7 +50,14 @@ def test_a_loose_match_and_a_guessed_provider_are_marked():
     entry = "anthropic/claude-sonnet-5"
     assert list(billed("claude-sonnet-5", "anthropic")[marks]) == [entry, False, False]
     assert list(billed("claude-sonnet-5")[marks]) == [entry, False, True]
-    assert billed("claude-fable-5-2", "anthropic", "2026-07-23").price_loose
+    assert billed("claude-fable-5-turbo", "anthropic", "2026-07-23").price_loose
+
+
+def test_a_model_newer_than_the_snapshot_is_estimated_from_its_family():
+    row = billed("claude-opus-5-9", "anthropic")
+    assert row.usd != row.usd and row.price_basis == "estimated"
+    assert row.usd_estimated == billed("claude-opus-5-5", "anthropic").usd
+    assert "anthropic/claude-opus-5-5" in row.price_gap
 
 
 @pytest.mark.parametrize(

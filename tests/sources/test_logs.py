@@ -18,6 +18,7 @@ from sources.logs import COUNTS, CSV_FILES, FILES, JSON_FILES, TOTALS, lines
 import labkit
 from labkit.sources import formats
 from labkit.sources.file import File
+from labkit.traffic import generations
 
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -35,7 +36,7 @@ def load(tmp_path):
 
 def totals(traffic):
     """The same from the table and from the calls."""
-    turns, calls = traffic.turns(), labkit.turns_of(list(traffic))
+    turns, calls = generations(traffic.turns()), labkit.turns_of(list(traffic))
     assert turns[COUNTS].equals(calls[COUNTS])
     return list(turns[COUNTS].sum())
 
@@ -43,7 +44,7 @@ def totals(traffic):
 @pytest.mark.parametrize("name", FILES)
 def test_each_format_gives_the_same_priced_calls(name, load):
     traffic = load(FILES[name])
-    billed = labkit.bill(traffic.turns())
+    billed = labkit.bill(generations(traffic.turns()))
     assert totals(traffic) == TOTALS and traffic.problems.empty
     assert list(billed["format"]) == [name.partition(".")[0]] * 2
     assert set(billed["origin"]) == {"logged"} and (billed["usd"] > 0).all()
@@ -232,7 +233,7 @@ def test_ordinary_sessions_take_the_fast_reader(shared, tmp_path):
     real = (shared / "corpus" / "logs").glob("c*/*claude*.jsonl")
     paths = [*real, *(shared / "corpus/logs/claude-code").glob("*.jsonl")]
     for path in [*paths, save(tmp_path / "s.jsonl", session(1, 3)[0])]:
-        assert formats.quick_columns(File(path))["output"]
+        assert formats.quick_columns(File(path))[0]["output"]
 
 
 ODD = [None, True, -1, 1.5, 1e30, "", "x", "\ud800", [], [None], [[]], {}, {"a": {}}]
@@ -266,7 +267,7 @@ def test_a_value_of_any_type_anywhere_gives_calls_or_our_error(name, tmp_path):
         holder[last] = odd
         (tmp_path / f"{number}.json").write_text(lines(*changed))
     traffic = labkit.load(tmp_path, warn=False)
-    assert len(list(traffic)) == len(labkit.bill(traffic.turns())) > 1
+    assert len(list(traffic)) == len(generations(labkit.bill(traffic.turns()))) > 1
 
 
 @settings(reusing_the_folder, max_examples=200)

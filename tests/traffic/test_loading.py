@@ -23,13 +23,13 @@ def test_a_named_file_is_an_error_but_in_a_folder_it_is_listed(tmp_path):
     assert len(labkit.load(tmp_path / "*.sse", tmp_path / "reply.sse").turns()) == 1
 
 
-def test_the_merge_takes_the_largest_counts_in_any_order(tmp_path):
+def test_the_merge_keeps_the_fullest_copy_in_any_order(tmp_path):
     records, totals = session(1, 2)
     early, whole = save(tmp_path / "a.jsonl", records[:2]), save(tmp_path / "b.jsonl", records)
     for sources in ([early, whole], [whole, early]):
         traffic = labkit.load(sources)
         turns = traffic.turns().sort_values("time")
-        assert list(turns["source"]) == [str(early), str(whole)]
+        assert list(turns["source"]) == [str(whole), str(whole)]
         assert list(turns["finish"]) == ["tool_calls"] * 2
         assert (
             turns["output"].sum() == sum(c.reply.usage.output for c in traffic) == totals["output"]

@@ -9,8 +9,9 @@ import pandas as pd
 from labkit.analysis.cache.breaks import cache_breaks
 from labkit.analysis.cache.counts import priced
 from labkit.analysis.cache.simulator import simulate_cache
-from labkit.analysis.cache.threads import Calls, Threads, thread_calls
+from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.billing.snapshots import SnapshotLike
+from labkit.threads.table import Calls
 
 WORTHWHILE = 0.001  # of the bill
 # Changes that a simulation prices. Those of one group mend the same loss, so only the best stays.
@@ -54,17 +55,17 @@ Saving = tuple[str, str, float, int]  # group, change, dollars, calls
 
 
 def savings(
-    traffic: Calls, *, snapshot: SnapshotLike = None, as_model: str | None = None
+    traffic: Calls | CacheTraffic, *, snapshot: SnapshotLike = None, as_model: str | None = None
 ) -> pd.DataFrame:
     """Feasible changes with `usd_saved` and `why`. Each is priced alone, so they do not add up."""
-    threads = thread_calls(traffic)
+    cached = cache_traffic(traffic)
     prices: dict[str, Any] = {"snapshot": snapshot, "as_model": as_model}
-    paid = priced(threads.turns, **prices)["usd"]
-    breaks = cache_breaks(threads, **prices)
+    paid = priced(cached.turns, **prices)["usd"]
+    breaks = cache_breaks(cached, **prices)
     found = [
-        *_remedies(threads, breaks, paid, prices),
-        *_habits(threads, breaks),
-        *_batch(threads, paid, prices),
+        *_remedies(cached, breaks, paid, prices),
+        *_habits(cached, breaks),
+        *_batch(cached, paid, prices),
     ]
     best = {saving[0]: saving for saving in sorted(found, key=lambda saving: saving[2])}
     rows = [
@@ -77,41 +78,44 @@ def savings(
 
 
 def _remedies(
-    threads: Threads, breaks: pd.DataFrame, paid: pd.Series, prices: dict[str, Any]
+    cached: CacheTraffic, breaks: pd.DataFrame, paid: pd.Series, prices: dict[str, Any]
 ) -> Iterator[Saving]:
-    links, causes = threads.links, breaks["cause"].value_counts()
-    hourly = threads.turns["cache_write_1h"].fillna(0) > 0
-    marking = links["usable"] & ~links["automatic"]
-    poorly = links["read"][marking].sum() < 0.7 * links["input"][marking].sum()
+    facts, causes = cached.facts, breaks["cause"].value_counts()
+    hourly = cached.turns["cache_write_1h"].fillna(0) > 0
+    marking = facts["usable"] & ~facts["automatic"]
+    poorly = facts["read"][marking].sum() < 0.7 * facts["input"][marking].sum()
     calls = {"system": causes.get("system", 0), "pauses": causes.get("expired", 0)}
     calls |= {"hour": hourly.sum(), "markers": marking.sum() * poorly}
-    simulate = partial(simulate_cache, threads, **prices)
+    simulate = partial(simulate_cache, cached, **prices)
     base = simulate()["usd"] if any(calls.values()) else paid
     for group, what_if, change in REMEDIES:
         if calls[group]:
-            rows = marking if group == "markers" else links["usable"]
+            rows = marking if group == "markers" else facts["usable"]
             usd = simulate(**what_if)["usd"][rows]
             # Neither the simulator's own error nor a hit that it failed to predict is a saving.
             saved = (base[rows] - usd).clip(upper=(paid[rows] - usd).clip(lower=0)).sum()
             yield group, change, saved, int(calls[group])
 
 
-def _habits(threads: Threads, breaks: pd.DataFrame) -> Iterator[Saving]:
-    links = threads.links.loc[breaks.index]
-    then = threads.links.iloc[links["parent"]].set_axis(links.index)
+def _habits(cached: CacheTraffic, breaks: pd.DataFrame) -> Iterator[Saving]:
+    facts = cached.facts.loc[breaks.index]
+    then = cached.facts.iloc[facts["parent"]].set_axis(facts.index)
     # An expired entry was gone anyway, and a history that was cut is cheaper from then on.
-    cut = (breaks["cause"] == "messages") & (links["input"] < then["input"])
-    avoidable = breaks[~(links["idle"] > then["lifetime"]) & ~cut]
+    cut = (breaks["cause"] == "messages") & (facts["input"] < then["input"])
+    avoidable = breaks[~(facts["idle"] > then["lifetime"]) & ~cut]
     for cause, change in HABITS.items():
         lost = avoidable.loc[avoidable["cause"] == cause, "usd_lost"]
         yield cause, change, lost.sum(), len(lost)
 
 
-def _batch(threads: Threads, paid: pd.Series, prices: dict[str, Any]) -> Iterator[Saving]:
+def _batch(cached: CacheTraffic, paid: pd.Series, prices: dict[str, Any]) -> Iterator[Saving]:
     """Only calls whose requests show that they stand alone can wait for a batch."""
-    turns = threads.turns
-    alone = [row for row, node in threads.nodes.items() if not (node.history or node.child)]
-    rows = turns.loc[alone].query("tool_calls.fillna(0) == 0 and not streamed.fillna(False)")
+    turns = cached.turns
+    alone = {row for row, request in cached.requests.items() if not request.prompt.has_history}
+    alone -= set(cached.facts.loc[cached.facts["continues"], "parent"])
+    rows = turns.loc[sorted(alone)].query(
+        "tool_calls.fillna(0) == 0 and not streamed.fillna(False)"
+    )
     rows = rows[~rows["tier"].isin(["batch", "flex"])]
     saved = paid[rows.index] - priced(rows.assign(tier="batch", speed=None), **prices)["usd"]
     if (calls := int((saved > 0).sum())) > 1:

@@ -3,9 +3,10 @@
 import pandas as pd
 
 from labkit.analysis.cache.counts import priced, with_hits
-from labkit.analysis.cache.threader import Node
-from labkit.analysis.cache.threads import Calls, Threads, thread_calls
+from labkit.analysis.cache.requests import CachedRequest
+from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.billing.snapshots import SnapshotLike
+from labkit.threads.table import Calls
 
 NOISE = 0.1  # with nothing changed, a hit may fall short by this share before it is a break
 SHRUNK = 0.9  # a prompt below this share of the last one has lost some of its history
@@ -24,15 +25,15 @@ _TEXT = ["cause", "where", "before", "after"]
 
 
 def cache_breaks(
-    traffic: Calls, *, snapshot: SnapshotLike = None, as_model: str | None = None
+    traffic: Calls | CacheTraffic, *, snapshot: SnapshotLike = None, as_model: str | None = None
 ) -> pd.DataFrame:
     """A row for each call that read less from the cache than an earlier call had left for it.
 
     docs/cache.md lists the columns and the causes.
     """
-    threads = thread_calls(traffic)
-    found = find_breaks(threads)
-    turns, lost = threads.turns.loc[found.index], found["tokens_lost"]
+    cached = cache_traffic(traffic)
+    found = find_breaks(cached)
+    turns, lost = cached.turns.loc[found.index], found["tokens_lost"]
     paid, due = (
         priced(with_hits(turns, tokens), snapshot, as_model)["usd"]
         for tokens in (lost.fillna(0) * 0, lost.fillna(0))
@@ -41,17 +42,17 @@ def cache_breaks(
         **found[_TEXT].astype("str"),
         tokens_lost=lost.round().astype("Int64"),
         usd_lost=(paid - due).where(lost.notna()),
-        idle=threads.links["idle"].loc[found.index],
+        idle=cached.facts["idle"].loc[found.index],
         diagnosis=found["diagnosis"].astype("str"),
     )
 
 
-def find_breaks(threads: Threads) -> pd.DataFrame:
+def find_breaks(cached: CacheTraffic) -> pd.DataFrame:
     """The breaks without prices, indexed like the turns."""
-    links = threads.links
-    now = links[links["usable"] & (links["parent"] >= 0)]
-    then = links.loc[now["parent"]].set_axis(now.index)
-    found = _compare(threads, now, then)
+    facts = cached.facts
+    now = facts[facts["usable"] & (facts["parent"] >= 0)]
+    then = facts.loc[now["parent"]].set_axis(now.index)
+    found = _compare(cached, now, then)
     changed = found["cause"].notna()
     lost = _expected(now, then, found) - now["read"]
 
@@ -63,26 +64,32 @@ def find_breaks(threads: Threads) -> pd.DataFrame:
     rough = ~now["continues"] | (~changed & (then["input"] > now["input"]))
     broke &= ~rough | (lost > now["read"])
 
-    expired = now["idle"] > then["lifetime"]
-    cause = found["cause"].mask(~changed & expired, "expired")
-    cause = cause.fillna(found["layout"]).mask(found["short"], "below_minimum")
-    cause = cause.mask(cause.isna() & now["continues"], "unexplained")
+    cause = _first_that_holds(
+        now.index,
+        (found["short"], "below_minimum"),
+        (changed, found["cause"]),
+        (now["idle"] > then["lifetime"], "expired"),
+        (found["layout"].notna(), found["layout"]),
+        (now["continues"], "unexplained"),
+    )
     # With no counts, a change still shows in the requests, but what it cost is unknown.
     unmeasured = changed & now["seen"] & now["automatic"] & (now["name"] != "unknown")
     found = found.assign(cause=cause, tokens_lost=lost.where(now["measured"]))
     found.loc[found["short"] | (cause == "expired"), ["where", "before", "after"]] = None
     found = found[broke & cause.notna() & (now["measured"] | unmeasured)]
-    return _with_diagnoses(found[[*_TEXT, "tokens_lost"]], links)
+    return _with_diagnoses(found[[*_TEXT, "tokens_lost"]], facts)
 
 
-def _compare(threads: Threads, now: pd.DataFrame, then: pd.DataFrame) -> pd.DataFrame:
+def _compare(cached: CacheTraffic, now: pd.DataFrame, then: pd.DataFrame) -> pd.DataFrame:
     """What differs between each call and its parent, from the requests or else the counts."""
-    nodes = {row: threads.nodes[row] for row in now.index[now["seen"]]}
+    requests = {row: r for row in now.index if (r := cached.requests.get(row)) and r.parent}
     columns = [*_TEXT, "layout", "share", "marked"]
-    found = pd.DataFrame(list(map(_from_requests, nodes.values())), list(nodes), columns, object)
+    found = pd.DataFrame(
+        list(map(_from_requests, requests.values())), list(requests), columns, object
+    )
     found = found.reindex(now.index).astype({"share": float, "marked": float})
     switched = ~now["seen"] & (now["model"] != then["model"]) & (now["model"] != "")
-    looped = threads.turns["passes"].notna() | (threads.turns["web_searches"].fillna(0) > 0)
+    looped = cached.turns["passes"].notna() | (cached.turns["web_searches"].fillna(0) > 0)
     shrunk = (now["input"] < SHRUNK * then["input"]) & ~looped.to_numpy(bool)[now["parent"]]
     found.loc[~now["seen"] & shrunk, "cause"] = "messages"
     found.loc[switched, ["cause", "where"]] = "model"
@@ -97,32 +104,33 @@ def _compare(threads: Threads, now: pd.DataFrame, then: pd.DataFrame) -> pd.Data
     return found
 
 
-def _from_requests(node: Node) -> tuple[object, ...]:
+def _from_requests(request: CachedRequest) -> tuple[object, ...]:
     """The change; a fault in the markers; the shares of the parent that are common and marked."""
-    parent, change = node.parent, node.change
+    parent, change = request.parent, request.change
     assert parent is not None
     blocks = parent.blocks
     common = len(blocks)
-    if change and not node.continues and not node.volatile:
-        earlier = node.rules.order[: node.rules.order.index(change.section)]
-        common = sum(len(parent.prompt[section]) for section in earlier) + change.block
+    if change and not request.continues and not request.volatile:
+        earlier = request.rules.order[: request.rules.order.index(change.section)]
+        common = sum(len(parent.sections[section]) for section in earlier) + change.block
         change = None
-    elif not node.continues and node.volatile:
-        common -= len(parent.prompt["messages"])
+    elif not request.continues and request.volatile:
+        common -= len(parent.sections["messages"])
     marks = [n + 1 for n, block in enumerate(blocks[:common]) if block.marker is not None]
     marked = marks[-1] if marks and parent.rules.breakpoints else 0
-    layout, where = _marker_fault(node, marked) if marked and node.continues else (None, None)
-    weights = [block.weight for block in blocks]
+    layout, where = _marker_fault(request, marked) if marked and request.continues else (None, None)
+    weights = [block.tokens for block in blocks]
     ends = (marked if parent.rules.breakpoints and common < len(blocks) else common, marked)
     shares = [sum(weights[:end]) / sum(weights) for end in ends]
     text = (change.cause, change.where, change.before, change.after) if change else None
     return (*(text or (None, where, None, None)), layout, *shares)
 
 
-def _marker_fault(node: Node, entry: int) -> tuple[str | None, str | None]:
+def _marker_fault(request: CachedRequest, entry: int) -> tuple[str | None, str | None]:
     """Whether the markers keep this request from finding the entry that ends at block `entry`."""
-    marks = [n + 1 for n, block in enumerate(node.blocks) if block.marker is not None]
-    if node.rules.automatic or any(0 <= mark - entry < node.rules.lookback for mark in marks):
+    marks = [n + 1 for n, block in enumerate(request.blocks) if block.marker is not None]
+    reach = request.rules.lookback or len(request.blocks)
+    if request.rules.automatic or any(0 <= mark - entry < reach for mark in marks):
         return None, None
     return (
         ("messages", "messages") if marks and marks[-1] > entry else ("settings", "cache_control")
@@ -131,25 +139,38 @@ def _marker_fault(node: Node, entry: int) -> tuple[str | None, str | None]:
 
 def _expected(now: pd.DataFrame, then: pd.DataFrame, found: pd.DataFrame) -> pd.Series:
     """How many tokens each call would have read, had nothing come between it and its parent."""
-    left = then["read"] + then["write"]
-    whole = then["input"] // then["granularity"] * then["granularity"]
-    stored = whole.where(then["input"] >= then["minimum"], 0)
-    counted = (then["breakpoints"] > 0) & (then["itemised"] | ~then["automatic"])
-    asked = (then["input"] * found["marked"]).fillna(0)
-    stored = stored.mask(counted, left.where(left > 0, asked))
-    stored = stored.where(then["input"] >= then["minimum"] / 2, 0)
-    unproven = (then["name"] == "unknown") & (found["cause"].isna() | ~then["caches"])
-    stored = stored.mask(unproven, left).mask(found["short"], asked.where(asked > 0, then["input"]))
-    stored = stored.clip(upper=then["input"] * found["share"].fillna(1))
-    kept = now["read"] + now["write"]
+    touched = then["read"] + then["write"]  # what the parent's own counts show to be stored
+    marked = (then["input"] * found["marked"]).fillna(0)  # what its markers asked to store
+    unproven_cache = (then["name"] == "unknown") & (found["cause"].isna() | ~then["caches"])
+    ends_at_markers = (then["breakpoints"] > 0) & (then["itemised"] | ~then["automatic"])
+    whole_blocks = then["input"] // then["granularity"] * then["granularity"]
+    stored = _first_that_holds(
+        now.index,
+        (found["short"], marked.where(marked > 0, then["input"])),
+        (unproven_cache, touched),
+        (then["input"] < then["minimum"] / 2, 0),
+        (ends_at_markers, touched.where(touched > 0, marked)),
+        (then["input"] >= then["minimum"], whole_blocks),
+    )
+    in_common = then["input"] * found["share"].fillna(1)
+    # A call that wrote shows how much of itself it would have read at most.
     wrote = (now["breakpoints"] > 0) & (now["write"] > 0)
-    return stored.clip(upper=kept.where(wrote, now["input"])).round()
+    cacheable = (now["read"] + now["write"]).where(wrote, now["input"])
+    return stored.astype(float).fillna(0).clip(upper=in_common).clip(upper=cacheable).round()
 
 
-def _with_diagnoses(found: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
+def _first_that_holds(rows: pd.Index, *cases: tuple[pd.Series, object]) -> pd.Series:
+    """For each row, the value of the first case whose condition it meets; missing if none."""
+    result = pd.Series(None, rows, object)
+    for condition, value in reversed(cases):
+        result = result.mask(condition.astype(bool), value)
+    return result
+
+
+def _with_diagnoses(found: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
     """A vendor's own report adds a break, or names its cause, unless we saw the change."""
-    told = links[
-        links["usable"] & links["diagnosis"].isin(list(DIAGNOSES)) & (links["missed"] != 0)
+    told = facts[
+        facts["usable"] & facts["diagnosis"].isin(list(DIAGNOSES)) & (facts["missed"] != 0)
     ]
     found = found.reindex(found.index.union(told.index)).assign(diagnosis=None)
     seen = found["after"].notna()[told.index]

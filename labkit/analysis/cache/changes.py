@@ -1,23 +1,27 @@
 """The first difference between two prompts."""
 
 from itertools import zip_longest
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from labkit.analysis.cache.prompts import Json, Piece, Prompt, pieces
 from labkit.analysis.cache.rules import Rules, Section
+from labkit.records.block import Block
+from labkit.threads.prompts import Blocks, HashedBlock
 from labkit.tokens import estimate_tokens
+from labkit.wire.blocks import OWN_JSON_KEYS, canonical
 from labkit.wire.jsontext import dumps, mend
 
+Sections = dict[Section, Blocks]
+_SETTING = "setting"
 LEAD, TRAIL = 40, 120  # characters shown either side of the first difference
 # A path goes only through the protocols' own keys. Any other key is recorded text.
 _FIELDS = {"name", "description", "function", "toolSpec", "functionDeclarations", "parameters"}
 _FIELDS |= {"input_schema", "inputSchema", "text", "content", "input", "output", "arguments"}
 _FIELDS |= {"toolUse", "toolResult", "functionCall", "functionResponse", "args", "response"}
 _FIELDS |= {"id", "call_id", "tool_use_id", "thinking", "signature", "type", "budget_tokens"}
-_USERS_OWN = {"parameters", "input_schema", "inputSchema", "input", "args", "response"}
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     cause: str
     section: Section
     block: int  # its place in the section
@@ -28,25 +32,34 @@ class Change(NamedTuple):
     size: int | None = None  # estimated tokens from the section's first difference to its last
 
 
-def first_change(old: Prompt, new: Prompt, rules: Rules) -> Change | None:
+def setting(path: str, value: Any) -> HashedBlock:
+    """An option that is part of the cache's key, as a block with no tokens."""
+    value = canonical(value)
+    block = Block("system", "", _SETTING, value=value)
+    return HashedBlock(hash((path, repr(value))), 0, block, path)
+
+
+def first_difference(old: Sections, new: Sections, rules: Rules) -> Difference | None:
     """None when `new` only adds messages to `old`."""
     for section in rules.order:
         for n, (before, after) in enumerate(zip_longest(old[section], new[section])):
             if before is None and section == "messages":
                 break
             if before is None or after is None or before.key != after.key:
-                setting = (before or after).role == "settings"
-                return Change("settings" if setting else section, section, n)
+                is_setting = (before or after).block.name == _SETTING
+                change = Difference("settings" if is_setting else section, section, n)
+                return _located(change, old[section][n:], new[section][n:])
     return None
 
 
-def locate(change: Change, old: Json, new: Json, rules: Rules) -> Change:
-    """Add the path and the text, from the two request bodies."""
-    olds, news = (pieces(body, rules, change.section)[change.block :] for body in (old, new))
-    if not olds and not news:
-        return change
+def _located(change: Difference, olds: Blocks, news: Blocks) -> Difference:
+    """Add the path and the text. In the messages, only the first blocks that differ are read."""
+    if change.section == "messages":
+        olds, news = olds[:1], news[:1]
     where = (news or olds)[0].path
-    inner, before, after = _descend(*(side[0].value if side else None for side in (olds, news)))
+    inner, before, after = _descend(
+        *(side[0].block.value if side else None for side in (olds, news))
+    )
     at = _shared(before, after)
     whole_old, whole_new = _joined(olds), _joined(news)
     start = _shared(whole_old, whole_new)
@@ -64,7 +77,7 @@ def _descend(old: Any, new: Any) -> tuple[str, str, str]:
     """The path to the innermost value that differs, and both versions of it as text."""
     path = ""
     key: Any = None
-    while key not in _USERS_OWN and type(old) is type(new) and isinstance(old, dict | list):
+    while key not in OWN_JSON_KEYS and type(old) is type(new) and isinstance(old, dict | list):
         keys = (
             [k for k in new if k in old] if isinstance(old, dict) else range(len(new[: len(old)]))
         )
@@ -81,15 +94,13 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps(value)
 
 
-def _joined(found: list[Piece]) -> str:
-    return "".join(_text(piece.value) for piece in found)
+def _joined(found: Blocks) -> str:
+    return "".join(_text(each.block.value) for each in found)
 
 
 def _shared(a: str, b: str) -> int:
     """The length of the common prefix."""
-    return next(
-        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
+    return len(commonprefix([a, b]))
 
 
 def _excerpt(text: str, at: int) -> str:

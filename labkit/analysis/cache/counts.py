@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from labkit.billing import assume_cache_writes, bill
+from labkit.billing import bill
 from labkit.billing.listings import When
 from labkit.billing.snapshots import SnapshotLike
 from labkit.records.usage import INPUTS
@@ -13,12 +13,8 @@ LONG_WRITES = {"cache_write_1h": 3600, "cache_write_12h": 43200}  # lifetimes wi
 def priced(
     turns: pd.DataFrame, snapshot: SnapshotLike, as_model: str | None, on: When = None
 ) -> pd.DataFrame:
-    """`bill`, with llama.cpp's new prompt tokens as writes when it is priced as another model."""
-    local = (turns["provider"] == "llama.cpp") & turns["cache_read"].notna()
-    if as_model and local.any():
-        assumed = assume_cache_writes(turns)
-        turns = turns.assign(**{name: assumed[name].where(local, turns[name]) for name in INPUTS})
-    return bill(turns, snapshot=snapshot, as_model=as_model, on=on)
+    """`bill`, with the writes that a local server makes and does not report."""
+    return bill(turns, snapshot=snapshot, as_model=as_model, on=on, assume_writes=True)
 
 
 def recount(turns: pd.DataFrame, **counts: pd.Series) -> pd.DataFrame:

@@ -32,7 +32,7 @@ class Rules(Struct, kw_only=True, forbid_unknown_fields=True):
     order: tuple[Section, ...] = SECTIONS
     automatic: bool = True  # it caches requests that carry no marker
     breakpoints: Count = 0  # 0: any prefix can be read, and writes are not reported
-    lookback: Count = 0
+    lookback: Count = 0  # blocks before a marker in which an entry is found; 0 for no limit
     minimum: Count = 0
     granularity: Annotated[int, Meta(ge=1)] = 1
     keeps_output: bool = False
@@ -46,8 +46,8 @@ class Rules(Struct, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if sorted(self.order) != sorted(SECTIONS) or self.order[-1] != "messages":
             raise ValueError("`order` must name tools and system once each, then messages")
-        if bool(self.breakpoints) != bool(self.lookback):
-            raise ValueError("`breakpoints` and `lookback` go together")
+        if self.lookback and not self.breakpoints:
+            raise ValueError("`lookback` needs `breakpoints`")
         if unknown := set(self.assumed) - set(self.__struct_fields__):
             raise ValueError(f"`assumed` names no key: {sorted(unknown)}")
         for pattern in (self.models, *(variant.models for variant in self.variants)):

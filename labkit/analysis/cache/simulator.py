@@ -1,41 +1,74 @@
 """A recorded run as it would have been under a what-if, priced by `bill`."""
 
-from typing import Any
+from dataclasses import fields
 
 import pandas as pd
 
 from labkit.analysis.cache.breaks import find_breaks
 from labkit.analysis.cache.counts import LONG_WRITES, priced, recount
-from labkit.analysis.cache.replay import replay
-from labkit.analysis.cache.threads import Calls, Threads, thread_calls
+from labkit.analysis.cache.playback import played_back
+from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.analysis.cache.whatif import WhatIf, plan
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
 from labkit.records.usage import INPUTS
+from labkit.threads.table import Calls
 
 TOKENISER_DOUBT = 0.15  # either way, between any two vendors
 
 
 def simulate_cache(
-    traffic: Calls, *, snapshot: SnapshotLike = None, as_model: str | None = None, **what_if: Any
+    traffic: Calls | CacheTraffic,
+    *,
+    snapshot: SnapshotLike = None,
+    as_model: str | None = None,
+    model: str | None = None,
+    switch_to: str | None = None,
+    switch_at: int = 2,
+    tokens: float = 1.0,
+    idle: float = 0,
+    idle_at: int | None = None,
+    timestamp: bool = False,
+    rebuild_at: int | None = None,
+    volatile_last: bool = False,
+    lifetime: str | None = None,
+    pings: float = 0,
+    markers: bool | None = None,
+    caching: bool = True,
+    batch: bool = False,
 ) -> pd.DataFrame:
-    """The turns table with predicted cache counts and their bill, pings included.
+    """The turns table with predicted cache counts and their bill. With no what-if, as it ran.
 
-    docs/cache.md lists the what-ifs. With none, it predicts the run as it was.
+    model: the whole run moves to this model and its vendor's rules.
+    switch_to, switch_at: each conversation goes on with that model from that turn.
+    tokens: scales the moved turns' counts, for doubt about the tokeniser.
+    idle, idle_at: minutes added before that turn, or before every turn.
+    timestamp: the system prompt opens with the time of each call.
+    rebuild_at: the top of the system prompt changes once, at this turn.
+    volatile_last: what changed in the system prompt goes after the last marker.
+    lifetime: such as "1h", wherever the vendor offers it.
+    pings: minutes for which tiny requests keep each entry alive.
+    markers: True places them well, False removes them.
+    caching, batch: False turns the cache off; True takes batch rates.
     """
-    threads, what = thread_calls(traffic), WhatIf(**what_if)
-    steps = plan(threads, what)
-    counts = _adjust(threads, steps, what)
-    counts.update(replay(threads, steps, what))
+    given = locals()
+    what = WhatIf(**{field.name: given[field.name] for field in fields(WhatIf)})
+    return _simulated(cache_traffic(traffic), what, snapshot, as_model)
+
+
+def _simulated(
+    cached: CacheTraffic, what: WhatIf, snapshot: SnapshotLike, as_model: str | None
+) -> pd.DataFrame:
+    steps = plan(cached, what)
+    counts = _adjust(cached, steps, what)
+    counts.update(played_back(cached, steps, what))
     counts = (counts * what.caching).round()
 
-    turns, known = threads.turns, threads.turns["input"].notna()
+    turns, known = cached.turns, cached.turns["input"].notna()
     itemised = (steps["breakpoints"] > 0) | steps["moved"] | (counts["write"] > 0)
     new = {
         "input": steps["input"],
         "input_uncached": (steps["input"] - counts["read"] - counts["write"]).clip(lower=0),
-        "cache_read": counts["read"].where(
-            lambda read: (read >= 0) & what.caching
-        ),  # no cache, no count
+        "cache_read": counts["read"] if what.caching else counts["read"] * float("nan"),
         "cache_write": counts["write"].where(itemised),
         **counts[list(LONG_WRITES)],
         **turns[["output", "reasoning"]].astype(float).mul(steps["scale"], axis=0),
@@ -66,13 +99,15 @@ def simulate_cache(
     return billed.assign(usd=billed["usd"] + billed["usd_pings"])
 
 
-def move_vendor(traffic: Calls, model: str, *, snapshot: SnapshotLike = None) -> pd.DataFrame:
+def move_vendor(
+    traffic: Calls | CacheTraffic, model: str, *, snapshot: SnapshotLike = None
+) -> pd.DataFrame:
     """The run on another model, with and without markers, for a range of token counts."""
-    threads, rows = thread_calls(traffic), []
+    cached, rows = cache_traffic(traffic), []
     scales = {"usd_low": 1 - TOKENISER_DOUBT, "usd": 1, "usd_high": 1 + TOKENISER_DOUBT}
     for markers in (True, False):
         runs = {
-            name: simulate_cache(threads, snapshot=snapshot, model=model, markers=markers, tokens=x)
+            name: simulate_cache(cached, snapshot=snapshot, model=model, markers=markers, tokens=x)
             for name, x in scales.items()
         }
         read, whole = runs["usd"][["cache_read", "input"]].sum()
@@ -89,39 +124,39 @@ def _ping(turns: pd.DataFrame, held: pd.Series) -> pd.DataFrame:
     return recount(turns, **counts | {"cache_read": held[turns.index], "output": zero + 1})
 
 
-def _adjust(threads: Threads, steps: pd.DataFrame, what: WhatIf) -> pd.DataFrame:
-    """With no request to replay, start from the reported counts and change what would change."""
-    links = threads.links
-    follows = links["continues"] & ~links["seen"]
-    then, was = (t.iloc[links["parent"]].set_axis(links.index) for t in (steps, links))
-    found = find_breaks(threads).reindex(links.index)
+def _adjust(cached: CacheTraffic, steps: pd.DataFrame, what: WhatIf) -> pd.DataFrame:
+    """Predict the calls that have no request: keep their reported counts, but for the what-if."""
+    facts = cached.facts
+    follows = facts["continues"] & ~facts["seen"]
+    then, was = (t.iloc[facts["parent"]].set_axis(facts.index) for t in (steps, facts))
+    found = find_breaks(cached).reindex(facts.index)
     life = then["lifetime"] + then["extension"]
     alive = ~(steps["idle"] > life)
 
     revived = follows & alive & (found["cause"] == "expired")
-    read = (links["read"] + found["tokens_lost"].where(revived, 0)) * steps["scale"]
-    cached = (links["read"] + links["write"]) * steps["scale"]
+    read = (facts["read"] + found["tokens_lost"].where(revived, 0)) * steps["scale"]
+    stored = (facts["read"] + facts["write"]) * steps["scale"]
     # Where caching starts or changes hands, a prompt that grew is taken to extend the last one.
-    fresh = links["usable"] & (steps["new_rules"] | (steps["add_markers"] & ~links["caches"]))
-    grew = follows & (links["input"] >= was["input"]) & (steps["model"] == then["model"])
+    fresh = facts["usable"] & (steps["new_rules"] | (steps["add_markers"] & ~facts["caches"]))
+    grew = follows & (facts["input"] >= was["input"]) & (steps["model"] == then["model"])
     grew &= found["cause"].isna() | found["cause"].isin(["expired", "below_minimum"])
     read = read.mask(fresh & grew, (then["input"] * (then["input"] >= then["minimum"])) * alive)
     read = read.mask(fresh, read // steps["granularity"] * steps["granularity"])
-    cached = cached.mask(fresh, steps["input"])
+    stored = stored.mask(fresh, steps["input"])
 
-    lapsed = ~alive & ((steps["idle"] > links["idle"].fillna(0) + 1e-6) | (life < was["lifetime"]))
-    switched = (steps["model"] != then["model"]) & (links["model"] == was["model"])
-    cold = follows & (lapsed | switched | (links["turn"] == what.rebuild_at))
+    lapsed = ~alive & ((steps["idle"] > facts["idle"].fillna(0) + 1e-6) | (life < was["lifetime"]))
+    switched = (steps["model"] != then["model"]) & (facts["model"] == was["model"])
+    cold = follows & (lapsed | switched | (facts["turn"] == what.rebuild_at))
     unmarked = ~steps["automatic"] & (what.markers is False)
     off = unmarked | (steps["moved"] | fresh) & (steps["input"] < steps["minimum"])
     read = read.mask(cold | off | what.timestamp, 0)
-    writes = (steps["breakpoints"] > 0) | (~steps["moved"] & (links["write"] > 0))
-    counts = pd.DataFrame({"read": read, "write": (cached - read).clip(lower=0) * (writes & ~off)})
+    writes = (steps["breakpoints"] > 0) | (~steps["moved"] & (facts["write"] > 0))
+    counts = pd.DataFrame({"read": read, "write": (stored - read).clip(lower=0) * (writes & ~off)})
 
-    relived = steps["new_rules"] | (steps["lifetime"] != links["lifetime"])
+    relived = steps["new_rules"] | (steps["lifetime"] != facts["lifetime"])
     for name, seconds in LONG_WRITES.items():
-        share = (threads.turns[name].astype(float) / links["write"]).fillna(0).clip(upper=1)
-        whole = relived | (links["write"] == 0)
+        share = (cached.turns[name].astype(float) / facts["write"]).fillna(0).clip(upper=1)
+        whole = relived | (facts["write"] == 0)
         counts[name] = counts["write"] * share.mask(whole, (steps["lifetime"] == seconds) * 1.0)
     counts["held"] = (read + counts["write"]).where(writes, steps["input"]).mask(off, 0)
     return counts

@@ -11,6 +11,7 @@ from labkit.analysis.quirks import counts, history, prompts, repeats, replies
 from labkit.analysis.quirks.catalogue import SEVERITIES, Severity, catalogue
 from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.records import Call
+from labkit.threads.table import with_turns
 from labkit.traffic import load
 from labkit.wire.credentials import masked
 from labkit.wire.dialects import lint_request
@@ -50,9 +51,13 @@ class _Scope(NamedTuple):
 
 def find_quirks(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     """A row for each quirk that each call shows: in the calls' order, the most severe first."""
-    checks = lru_cache(maxsize=1024)(partial(_checks, memory=history.Memory()))
+    memory = history.Memory()
+    checks = lru_cache(maxsize=1024)(partial(_checks, memory=memory))
+    rows = []
     calls = load(traffic) if isinstance(traffic, pd.DataFrame) else traffic
-    rows = [finding for call in calls for finding in _findings(call, checks)]
+    for call, place in with_turns(calls):
+        memory.place = place
+        rows += _findings(call, checks)
     types = dict.fromkeys(_Finding._fields, "str") | {"exchange": "int64", "frame": "Int64"}
     return pd.DataFrame(rows, columns=list(types)).astype(types)
 

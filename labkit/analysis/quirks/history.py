@@ -1,4 +1,4 @@
-"""Detectors that compare a call with earlier ones, from a bounded memory that holds no bodies."""
+"""Detectors that compare a call with earlier ones, from a memory that holds no bodies."""
 
 import re
 from collections import deque
@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from labkit.analysis.quirks.detector import Evidence, Seen
-from labkit.analysis.quirks.prompts import prompt_text, system_and_history
+from labkit.analysis.quirks.prompts import messages_of, prompt_text, text_of
 from labkit.tokens import estimate_tokens
 
 REMEMBERED = 256  # conversations, and prompts, at a time
@@ -24,19 +24,20 @@ REUSE_WITHIN = timedelta(seconds=1)
 class _Turn(NamedTuple):
     said: int  # a hash of the reply
     heard: int  # a hash of the last message before it; unique where that is unknown
-    size: int  # of the history
+    number: int
 
 
 class _Prompt(NamedTuple):
     exchange: int
     system: str
-    opening: int  # a hash of the first message
-    messages: int
+    conversation: Hashable
+    turn: int
     cached: int  # tokens read from or written to the cache
 
 
 @dataclass
 class Memory:
+    place: tuple[Hashable, int] = (None, 1)  # the conversation and turn of the call in hand
     turns: dict[Hashable, deque[_Turn]] = field(default_factory=dict)
     prompts: dict[Hashable, _Prompt] = field(default_factory=dict)
     openings: dict[Hashable, int] = field(default_factory=dict)
@@ -52,7 +53,8 @@ def _swap(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
     return before
 
 
-def _speaker(seen: Seen) -> Hashable:
+def _client(seen: Seen) -> Hashable:
+    """Calls that could share a cache, whether or not they are of one conversation."""
     call = seen.call
     return call.source, call.session, call.agent, call.host, call.model
 
@@ -62,15 +64,13 @@ def turn_loop(memory: Memory, seen: Seen) -> Evidence | None:
     if not reply.parts or reply.error or not all(call.raw_arguments for call in reply.tool_calls):
         return None  # where a log leaves the arguments out, every call to a tool looks the same
     calls = tuple(f"{call.name}({call.raw_arguments})" for call in reply.tool_calls)
-    history = system_and_history(seen.request)[1]
-    size = len(history) or (reply.usage.input if reply.usage else 0) or 0
-    key = _speaker(seen), hash(prompt_text(history[:1]))
+    key, number = memory.place
     recent = memory.turns.get(key) or deque(maxlen=LONGEST_CYCLE * ROUNDS)
     _swap(memory.turns, key, recent)
-    if recent and size <= recent[-1].size:
+    if recent and number <= recent[-1].number:
         recent.clear()  # a retry or a rerun: the model has not seen its last answer
-    heard = prompt_text(history[-1:])
-    recent.append(_Turn(hash(calls or reply.text), hash(heard) if heard else -size, size))
+    heard = text_of(messages_of(seen.request)[-1:])
+    recent.append(_Turn(hash(calls or reply.text), hash(heard) if heard else -number, number))
     if not calls and len(reply.text) < SHORTEST_ANSWER:
         return None
     period = _period([turn.said for turn in recent], ROUNDS) or _period(
@@ -92,16 +92,13 @@ def _period(items: list[Any], rounds: int) -> int | None:
 def volatile_prefix(memory: Memory, seen: Seen) -> Evidence | None:
     if not seen.request or not seen.succeeded:
         return None
-    system, history = system_and_history(seen.request)
-    usage = seen.reply.usage
+    system, usage = prompt_text(seen.request, "system"), seen.reply.usage
     read, written = (usage.cache_read or 0, usage.cache_write or 0) if usage else (0, 0)
-    now = _Prompt(
-        seen.call.exchange, system, hash(prompt_text(history[:1])), len(history), read + written
-    )
-    before = _swap(memory.prompts, _speaker(seen), now)
+    now = _Prompt(seen.call.exchange, system, *memory.place, read + written)
+    before = _swap(memory.prompts, _client(seen), now)
     if before is None or before.system == system:
         return None
-    continues = before.opening == now.opening and before.messages < now.messages
+    continues = before.conversation == now.conversation and before.turn < now.turn
     worth_caching = usage and (usage.input or 0) >= WORTH_CACHING
     only_digits = re.sub(r"\d+", "0", before.system) == re.sub(r"\d+", "0", system)
     still_hits = read and read >= before.cached and not continues
@@ -123,11 +120,10 @@ def _words_around(text: str, at: int) -> str:
 def no_cache_key(memory: Memory, seen: Seen) -> Evidence | None:
     if not seen.request or seen.request.get("prompt_cache_key"):
         return None
-    system, history = system_and_history(seen.request)
-    opening = (
-        system if estimate_tokens(system) >= MISTRAL_BLOCK else system + prompt_text(history[:1])
-    )
-    earlier = _swap(memory.openings, (_speaker(seen), hash(opening)), seen.call.exchange)
+    opening = prompt_text(seen.request, "system")
+    if estimate_tokens(opening) < MISTRAL_BLOCK:
+        opening += text_of(messages_of(seen.request)[:1])
+    earlier = _swap(memory.openings, (_client(seen), hash(opening)), seen.call.exchange)
     usage = seen.reply.usage
     if earlier is None or not usage or (usage.input or 0) < 2 * MISTRAL_BLOCK:
         return None

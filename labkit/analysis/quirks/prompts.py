@@ -1,40 +1,27 @@
 """Reading a request in any protocol, and the checks that need its URL or that no dialect has."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from labkit.analysis.quirks.detector import Detector, Evidence, Seen
+from labkit.wire.blocks import Item, items_of, read_item
 from labkit.wire.jsontext import dig, objects
 
-_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
-_HISTORY = ("messages", "contents", "input", "prompt")
-_TEXT_KEYS = (*_SYSTEM, *_HISTORY, "content", "parts", "text", "output", "toolResult")
 
-
-def prompt_text(value: Any) -> str:
+def prompt_text(request: dict[str, Any], *sections: str) -> str:
     """The text that a model is sure to read: no schemas, attachments or replayed reasoning."""
-    texts, pending = [], [value]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            texts.append(value)
-        elif isinstance(value, list):
-            pending += reversed(value)
-        elif (
-            isinstance(value, dict)
-            and not value.get("thought")
-            and value.get("type") != "reasoning"
-        ):
-            pending += [value[key] for key in reversed(_TEXT_KEYS) if key in value]
-    return "\n".join(texts)
+    wanted = sections or ("system", "messages")
+    return text_of(item for item in items_of(request) if item.section in wanted)
 
 
-def system_and_history(request: dict[str, Any]) -> tuple[str, list[Any]]:
-    """The system prompt's text, and the messages after it."""
-    history: Any = next((request[key] for key in _HISTORY if request.get(key)), [])
-    history = history if isinstance(history, list) else [history]
-    spoken = (n for n, m in enumerate(history) if dig(m, "role") not in ("system", "developer"))
-    start = next(spoken, len(history))
-    return prompt_text([*map(request.get, _SYSTEM), history[:start]]), history[start:]
+def text_of(items: Iterable[Item]) -> str:
+    blocks = (block for item in items for block in read_item(item))
+    said = (block for block in blocks if block.kind not in ("reasoning", "tools"))
+    return "\n".join(block.text for block in said if not (block.kind == "assistant" and block.name))
+
+
+def messages_of(request: dict[str, Any]) -> list[Item]:
+    return [item for item in items_of(request) if item.section == "messages"]
 
 
 def _part_types(request: dict[str, Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import pandas as pd
 from labkit.billing import bill
 from labkit.billing.snapshots import SnapshotLike
 from labkit.records import Call, LabkitError
+from labkit.threads.table import thread_calls
 from labkit.traffic import turns_of
 
 Turns: TypeAlias = pd.DataFrame | Iterable[Call]
@@ -23,9 +24,9 @@ def retried_requests(turns: Turns) -> pd.DataFrame:
     `usd_billed_twice` is what its earlier attempts cost, estimates included, where the table has
     been through `bill`. It is missing if any of them may have been charged and has no price.
     """
-    table = _table(turns)
-    keys = ["source", "attempt_group"]
-    table = table[table["attempt_group"].notna() & table.duplicated(keys, keep=False)]
+    threads, keys = thread_calls(turns), ["request"]
+    table = threads.turns.assign(request=threads.table["request"]).dropna(subset=keys)
+    table = table[table.duplicated(keys, keep=False)]
     table = table.sort_values(["time", "exchange"], kind="stable")
     last = ~table.duplicated(keys, keep="last")
     usd = pd.Series(float("nan"), table.index)
@@ -35,6 +36,8 @@ def retried_requests(turns: Turns) -> pd.DataFrame:
     table = table.assign(usd=usd.mask(last, 0), ended=ended, failed=last & table["error"].notna())
     groups = table.groupby(keys, sort=False)
     requests = groups.agg(
+        source=("source", "first"),
+        attempt_group=("attempt_group", "first"),
         exchange=("exchange", "first"),
         attempts=("exchange", "size"),
         first_error=("error", "first"),
@@ -44,7 +47,7 @@ def retried_requests(turns: Turns) -> pd.DataFrame:
     requests["seconds"] = span.dt.total_seconds()
     requests["waited"] = (requests["seconds"] - groups["duration"].sum(skipna=False)).clip(lower=0)
     requests["usd_billed_twice"] = groups["usd"].sum(skipna=False)
-    return requests.reset_index().sort_values("attempts", ascending=False, kind="stable")
+    return requests.reset_index(drop=True).sort_values("attempts", ascending=False, kind="stable")
 
 
 def rerun_or_prefill(

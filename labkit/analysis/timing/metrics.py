@@ -1,43 +1,76 @@
 """Latency across many calls: percentiles, gaps between chunks, and the cost of uncached input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from labkit.records import Call
-from labkit.traffic import turns_of
+from labkit.records import Call, LabkitError
+from labkit.traffic import calls_of, generations, turns_of
 from labkit.traffic.timings import output_frames
 
 METRICS = ["ttfb", "ttft", "first_text", "first_tool_call", "duration", "max_gap"]
+UNCOUNTED = "placeholder_output|output_in_remainder"  # caveats of calls with no output count
+PACES = ["itl", "output_rate"]
 # Turns are compared only with turns that agree in these, so constructed times stay apart.
-ALIKE = ["origin", "host", "model"]
+ALIKE = ["origin", "host", "backend", "model"]
 
 
 def timed_turns(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     """The single calls that have a time to show, with their `prompt` and its `uncached` part."""
-    turns = turns_of(traffic)
+    turns = generations(turns_of(traffic))
+    turns = turns.reindex(columns=turns.columns.union(["last_token", "backend", "caveats"], False))
+    turns = turns.astype({"caveats": "str"})
     turns = turns[turns[METRICS].notna().any(axis=1) & turns["requests"].eq(1).fillna(False)]
     counts = turns[["input_uncached", "cache_write", "cache_read"]].astype(float)
+    # A placeholder is no count of the output, and says nothing of a turn's pace.
+    uncounted = turns["caveats"].str.contains(UNCOUNTED, na=False)
+    output = turns["output"].astype(float).mask(uncounted)
+    flowing = turns["last_token"].fillna(turns["duration"]) - turns["ttft"]
+    itl = (flowing / (output - 1)).where((output > 1) & (flowing > 0) & turns["error"].isna())
     return turns.astype(dict.fromkeys(METRICS, float)).assign(
+        output=output,
+        itl=itl,
+        output_rate=1 / itl,
         model=turns["model"].astype("str").fillna(turns["requested_model"].astype("str")),
         uncached=counts.iloc[:, :2].sum(axis=1, min_count=1),
         prompt=counts.sum(axis=1, min_count=1),
     )
 
 
-def latency(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
-    """A row a timing metric: how many calls have it, and its percentiles in seconds."""
-    times = timed_turns(traffic)[METRICS]
+def latency(
+    traffic: Iterable[Call] | pd.DataFrame, *, by: str | Sequence[str] | None = None
+) -> pd.DataFrame:
+    """A row a timing metric: how many calls have it, and its percentiles.
+
+    `itl` is the seconds between tokens after the first, and `output_rate` its inverse; the others
+    are seconds from the request's start. `by` names columns, such as "backend" or "label".
+    """
+    turns = timed_turns(traffic)
+    keys = [by] if isinstance(by, str) else list(by or ())
+    if missing := [key for key in keys if key not in turns]:
+        raise LabkitError(f"there is no column {missing[0]!r} to group by")
+    if not keys or turns.empty:
+        return _percentiles(turns)
+    return turns.groupby(keys, dropna=False)[[*METRICS, *PACES]].apply(_percentiles)
+
+
+def _percentiles(turns: pd.DataFrame) -> pd.DataFrame:
+    times = turns[[*METRICS, *PACES]]
     points = {"median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
     table = {"calls": times.count()} | {name: times.quantile(q) for name, q in points.items()}
     return pd.DataFrame(table).rename_axis("metric")
 
 
 def chunk_gaps(calls: Iterable[Call]) -> pd.Series:
-    """The seconds between one read that carried output and the next, over all the calls."""
-    reads = (list(dict(output_frames(call))) for call in calls)
-    return pd.Series([gap for times in reads for gap in np.diff(times)], dtype=float, name="gap")
+    """The seconds between one read that carried output and the next, by source and exchange."""
+    rows = [
+        (call.source, call.exchange, gap)
+        for call in calls_of(calls)
+        for gap in np.diff(list(dict(output_frames(call))))
+    ]
+    table = pd.DataFrame(rows, columns=["source", "exchange", "gap"])
+    return table.set_index(["source", "exchange"])["gap"].astype(float)
 
 
 def prefill(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from labkit.analysis.timing.metrics import ALIKE, resistant_line, timed_turns
+from labkit.analysis.timing.metrics import ALIKE, UNCOUNTED, resistant_line, timed_turns
 from labkit.records import Call
 
 MIN_PEERS = 4  # fewer turns than this have no usual time; only a silence can mark one as slow
@@ -36,6 +36,8 @@ def slow_turns(
     similar turns and `min_excess` seconds more. A long answer at the usual pace is not slow.
     """
     turns = _with_tokens(timed_turns(traffic))
+    # Their visible text leaves out what they thought, so their usual time cannot be known.
+    turns = turns[~turns["caveats"].str.contains(UNCOUNTED, na=False) | turns["ttft"].notna()]
     groups = turns.groupby([*ALIKE, "streamed"], dropna=False, observed=True)
     found = [_judge(group, factor, min_excess) for _, group in groups]
     table = pd.concat(found) if found else pd.DataFrame(columns=_COLUMNS)

@@ -1,6 +1,6 @@
 """Calls as a tree of spans: run, turn, attempt, wait, generation, backoff and tool."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,10 +9,9 @@ import pandas as pd
 
 from labkit.records import Call
 from labkit.records.call import ToolRun
-from labkit.traffic import turns_of
+from labkit.threads.table import Place, by_row, thread_calls
 
 SECOND = 10**9
-RETRY_WINDOW = 300 * SECOND  # the same request sent later than this is a new turn
 PARTS = ["wait", "generation", "attempt", "retries", "tool"]
 _COLUMNS = ["run", "turn", "kind", "id", "parent", "start", "offset", "seconds"]
 _COLUMNS += ["source", "exchange", "origin", "model", "error", "tool", "inferred"]
@@ -20,7 +19,6 @@ _COLUMNS += ["source", "exchange", "origin", "model", "error", "tool", "inferred
 
 class Attempt(NamedTuple):
     row: Any  # of the turns table, with None for what is missing
-    body: int | None  # a hash of the request
     tool_runs: tuple[ToolRun, ...]
     start: int  # nanoseconds since the epoch; 0 for a call with no time
     end: int
@@ -52,7 +50,7 @@ def spans(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
             + (span.tool and span.tool.name, is_tool and not span.tool)
         )
         for place, child in enumerate(span.children, 1):
-            add(child, number, name, turn or place, zero)
+            add(child, number, name, turn or child.row.turn or place, zero)
 
     for name, run in runs(traffic):
         if run.start:
@@ -89,60 +87,48 @@ def slow_spans(
 
 
 def runs(traffic: Iterable[Call] | pd.DataFrame) -> Iterator[tuple[str, Span]]:
-    """Each run's name and tree. A run is one agent in one session, or else one file."""
-    grouped = defaultdict(list)
-    for attempt in _attempts(traffic):
+    """Each run's name and tree. A run is a conversation; a session's other calls make one more."""
+    grouped: dict[Any, dict[Any, list[Attempt]]] = defaultdict(lambda: defaultdict(list))
+    for number, attempt in enumerate(_attempts(traffic)):
         row = attempt.row
-        grouped[row.session or row.source, row.agent, bool(attempt.start)].append(attempt)
-    for (name, agent, _), attempts in grouped.items():
-        groups = _retries_together(sorted(attempts, key=lambda attempt: attempt.start))
+        run = (row.conversation or _name(row), bool(attempt.start))
+        grouped[run][row.request or -1 - number].append(attempt)
+    names: Counter[str] = Counter()
+    for requests in grouped.values():
+        groups = [sorted(group, key=lambda attempt: attempt.start) for group in requests.values()]
+        groups.sort(key=lambda group: group[0].start)
         following = [group[0].start for group in groups[1:]]
         turns = [_turn(*pair) for pair in zip(groups, [*following, 0], strict=True)]
-        run = Span("run", turns[0].start, max(turn.end for turn in turns), turns[0].row, turns)
-        yield f"{name} ({agent})" if agent else name, run
+        row = turns[0].row
+        name = _name(row)
+        names[name] += 1
+        tree = Span("run", turns[0].start, max(turn.end for turn in turns), row, turns)
+        yield name if names[name] == 1 else f"{name}, run {names[name]}", tree
+
+
+def _name(row: Any) -> str:
+    name = str(row.session or row.source)
+    return f"{name} ({row.agent})" if row.agent else name
 
 
 def _attempts(traffic: Iterable[Call] | pd.DataFrame) -> Iterator[Attempt]:
-    """Each row of the turns table, with the two things that only a call knows."""
-    known: dict[str | None, list[tuple[int | None, tuple[ToolRun, ...]]]] = defaultdict(list)
-
-    def noting(call: Call) -> Call:
-        known[call.call_id].append((hash(call.request) if call.request else None, call.tool_runs))
-        return call
-
-    turns = turns_of(traffic if isinstance(traffic, pd.DataFrame) else map(noting, traffic))
-    in_order = {call_id: iter(extras) for call_id, extras in known.items()}
-    for row in turns.astype(object).where(turns.notna(), None).itertuples(index=False):
-        body, tool_runs = next(in_order[row.call_id]) if known else (None, ())
+    """Each row of the threaded table, with the tool runs that only a logged call knows."""
+    traffic = list(traffic) if isinstance(traffic, Iterator) else traffic
+    threads = thread_calls(traffic)
+    turns = threads.turns.assign(request=threads.table["request"])
+    found: dict[Place, list[tuple[ToolRun, ...]]] = defaultdict(list)
+    if not isinstance(traffic, pd.DataFrame) and (turns["origin"] == "logged").any():
+        for call in traffic:
+            found[call.source, call.exchange].append(call.tool_runs)
+    tool_runs = by_row(turns, found)
+    for n, row in enumerate(turns.astype(object).where(turns.notna(), None).itertuples()):
         start = _nanoseconds(row.time)
-        yield Attempt(row, body, tool_runs, start, start + round((row.duration or 0) * SECOND))
+        yield Attempt(row, tool_runs.get(n, ()), start, start + round((row.duration or 0) * SECOND))
 
 
 def _nanoseconds(time: Any) -> int:
     """0 for no time, and for one outside the years that nanoseconds since 1970 can express."""
     return pd.Timestamp(time).value if time and 1970 <= time.year < 2262 else 0
-
-
-def _retries_together(attempts: list[Attempt]) -> list[list[Attempt]]:
-    """Group the attempts of each request, even when other requests come between them."""
-    groups: list[list[Attempt]] = []
-    latest: dict[Any, list[Attempt]] = {}
-    for attempt in attempts:
-        row = attempt.row
-        key = row.attempt_group or (row.host, row.requested_model, attempt.body)
-        group = latest.get(key)
-        if not group or not (row.attempt_group or _is_retry(attempt, group[-1])):
-            groups.append(group := [])
-        group.append(attempt)
-        latest[key] = group
-    return groups
-
-
-def _is_retry(attempt: Attempt, previous: Attempt) -> bool:
-    if attempt.row.attempt:  # the SDK says so, even if the client gave up on a good response
-        return bool(attempt.row.attempt > (previous.row.attempt or 0))
-    pause = attempt.start - previous.end if attempt.start else 0
-    return bool(attempt.body and previous.row.error) and -SECOND / 20 <= pause <= RETRY_WINDOW
 
 
 def _turn(attempts: list[Attempt], next_turn: int) -> Span:
@@ -166,7 +152,7 @@ def _turn(attempts: list[Attempt], next_turn: int) -> Span:
 
 
 def _attempt(attempt: Attempt) -> Span:
-    row, _, _, start, end = attempt
+    row, _, start, end = attempt
     if row.ttft is None or row.duration is None:
         return Span("attempt", start, end, row)
     first = min(start + round(row.ttft * SECOND), end)

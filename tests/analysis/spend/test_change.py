@@ -90,7 +90,7 @@ def test_against_an_empty_period_all_is_call_count():
 
 def test_unpriced_calls_are_counted_and_left_out():
     change = labkit.spend_change(team(), team(session("local", "nobody-sells-this", calls=7)))
-    assert (change.unpriced, causes_of(change)) == (7, [])
+    assert (change.unpriced, causes_of(change)) == (7, ["call count", "no price"])
 
 
 def test_a_row_that_sums_calls_counts_as_all_of_them():
@@ -98,9 +98,8 @@ def test_a_row_that_sums_calls_counts_as_all_of_them():
     assert causes_of(labkit.spend_change(billed(session("a")), summed)) == []
 
 
-def test_a_table_with_no_bill_is_refused():
-    with pytest.raises(labkit.LabkitError, match=r"labkit\.bill"):
-        labkit.spend_change(labkit.turns_of([]), team())
+def test_a_table_with_no_bill_is_billed_first():
+    assert labkit.spend_change(labkit.turns_of([]), team()).unpriced == 0
 
 
 @pytest.fixture(scope="module")

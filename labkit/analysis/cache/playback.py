@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from labkit.analysis.cache.counts import LONG_WRITES
-from labkit.analysis.cache.prompts import Block
-from labkit.analysis.cache.threader import Node, chain
-from labkit.analysis.cache.threads import Threads
+from labkit.analysis.cache.requests import CachedRequest
+from labkit.analysis.cache.traffic import CacheTraffic
 from labkit.analysis.cache.whatif import WhatIf
+from labkit.records.block import Block
+from labkit.threads.by_content import prefix_hashes
+from labkit.threads.prompts import Blocks, HashedBlock
 
 COLUMNS = ["read", "write", *LONG_WRITES, "held"]
 
@@ -32,50 +34,58 @@ class Cache:
         return -1
 
 
-def replay(threads: Threads, plan: pd.DataFrame, what: WhatIf) -> pd.DataFrame:
+def played_back(cached: CacheTraffic, plan: pd.DataFrame, what: WhatIf) -> pd.DataFrame:
     """Predict the counts of the turns that have a request, from their prompts' total sizes."""
-    links, turns = threads.links, threads.turns
+    facts, turns = cached.facts, cached.turns
     steps = plan.assign(
-        turn=links["turn"],
+        turn=facts["turn"],
         scope=turns["session"].fillna(turns["source"]),
-        output=links["output"] * plan["scale"],
+        output=facts["output"] * plan["scale"],
         ttfb=turns["ttfb"].fillna(0),
-    )[links["seen"] & links["usable"]]
+    )[facts["seen"] & facts["usable"]]
     cache, counts = Cache(), {}
-    frozen = _frozen_systems(threads) if what.volatile_last else {}
+    frozen = _frozen_systems(cached) if what.volatile_last else {}
     for step in steps.sort_values("at", kind="stable").itertuples():
-        node = threads.nodes[step.Index]
-        system, tail = frozen.get(node, (node.prompt["system"], 0))
-        blocks = _layout(node, system, step, what)
+        request = cached.requests[step.Index]
+        system, tail = frozen.get(request, (request.sections["system"], 0))
+        blocks = _layout(request, system, step, what)
         size = max(0, step.input - tail * step.scale)
-        counts[step.Index] = _serve(cache, node, blocks, size, step, what)
+        counts[step.Index] = _serve(cache, request, blocks, size, step, what)
     return pd.DataFrame(counts.values(), list(counts), COLUMNS, float)
 
 
-def _frozen_systems(threads: Threads) -> dict[Node, tuple[tuple[Block, ...], int]]:
+def _frozen_systems(cached: CacheTraffic) -> dict[CachedRequest, tuple[Blocks, int]]:
     """Each call's system prompt as it first was, and the tokens that then follow the prefix."""
-    frozen: dict[Node, tuple[tuple[Block, ...], int]] = {}
-    for node in threads.nodes.values():
-        parent, change = node.parent, node.change
+    frozen: dict[CachedRequest, tuple[Blocks, int]] = {}
+    for request in cached.requests.values():
+        parent, change = request.parent, request.change
         if parent is None:
             continue
-        system, tail = frozen.get(parent, (parent.prompt["system"], 0))
-        if [b.key for b in node.prompt["system"]] == [b.key for b in parent.prompt["system"]]:
-            frozen[node] = system, tail
-        elif change and change.cause == "system" and (node.continues or node.volatile):
+        system, tail = frozen.get(parent, (parent.sections["system"], 0))
+        if [b.key for b in request.sections["system"]] == [
+            b.key for b in parent.sections["system"]
+        ]:
+            frozen[request] = system, tail
+        elif change and change.cause == "system" and (request.continues or request.volatile):
             size = (
-                sum(b.weight for b in node.prompt["system"]) if change.size is None else change.size
+                sum(b.tokens for b in request.sections["system"])
+                if change.size is None
+                else change.size
             )
-            frozen[node] = system, max(tail, size)
+            frozen[request] = system, max(tail, size)
     return frozen
 
 
-def _layout(node: Node, system: tuple[Block, ...], step: Any, what: WhatIf) -> list[Block]:
+def _new_text(which: object) -> HashedBlock:
+    return HashedBlock(hash(("new", which)), 0, Block("system", ""))
+
+
+def _layout(request: CachedRequest, system: Blocks, step: Any, what: WhatIf) -> list[HashedBlock]:
     if what.timestamp:
-        system = (Block(hash(node.place), 0, "system"), *system)
+        system = (_new_text(request.row), *system)
     if what.rebuild_at and step.turn >= what.rebuild_at:
-        system = (Block(hash("rebuilt"), 0, "system"), *system)
-    prompt = node.prompt | {"system": system}
+        system = (_new_text("rebuilt"), *system)
+    prompt = request.sections | {"system": system}
     blocks = [block for section in step.rules.order for block in prompt[section]]
     if what.markers is False:
         return [block._replace(marker=None) for block in blocks]
@@ -86,30 +96,40 @@ def _layout(node: Node, system: tuple[Block, ...], step: Any, what: WhatIf) -> l
     return blocks
 
 
-def _breakpoints(node: Node, blocks: list[Block], step: Any, what: WhatIf) -> dict[int, float]:
+def _breakpoints(
+    request: CachedRequest, blocks: list[HashedBlock], step: Any, what: WhatIf
+) -> dict[int, float]:
     """Where this request leaves entries, and their lifetimes."""
     rules, last = step.rules, len(blocks) - 1
     if not rules.breakpoints:
         return dict.fromkeys(range(len(blocks)), step.lifetime)
     marks = {n: block.marker for n, block in enumerate(blocks) if block.marker is not None}
-    if rules.automatic and (not node.markers_only or what.markers is not None):
+    if rules.automatic and (not request.markers_only or what.markers is not None):
         marks.setdefault(last, "")
     offered, kept = rules.lifetimes, sorted(marks)[-rules.breakpoints :]
-    asked = {n: what.lifetime if what.lifetime in offered else marks[n] or node.ttl for n in kept}
+    asked = {
+        n: what.lifetime if what.lifetime in offered else marks[n] or request.ttl for n in kept
+    }
     return {n: offered.get(ttl or "", rules.lifetime) for n, ttl in asked.items()}
 
 
 def _serve(
-    cache: Cache, node: Node, blocks: list[Block], size: float, step: Any, what: WhatIf
+    cache: Cache,
+    request: CachedRequest,
+    blocks: list[HashedBlock],
+    size: float,
+    step: Any,
+    what: WhatIf,
 ) -> list[float]:
-    rules, keys = step.rules, chain((step.scope, step.model), blocks)
-    points = _breakpoints(node, blocks, step, what)
-    reach = {n for p in points for n in range(max(0, p + 1 - (rules.lookback or 1)), p + 1)}
-    hit = cache.longest(keys, reach, step.at, waited=node.continues)
+    rules, keys = step.rules, prefix_hashes((step.scope, step.model), blocks)
+    points = _breakpoints(request, blocks, step, what)
+    back = (rules.lookback or len(blocks)) if rules.breakpoints else 1
+    reach = {n for p in points for n in range(max(0, p + 1 - back), p + 1)}
+    hit = cache.longest(keys, reach, step.at, waited=request.continues)
     read = min(size, cache.tokens[keys[hit]]) if hit >= 0 else 0
 
     # The total is known, and what was not read is spread over the remaining blocks by length.
-    weights = list(accumulate(block.weight for block in blocks[hit + 1 :]))
+    weights = list(accumulate(block.tokens for block in blocks[hit + 1 :]))
     rate = (size - read) / weights[-1] if weights and weights[-1] else 0
     ends = {n: read + weights[n - hit - 1] * rate for n in points if n > hit}
     ends = {n: tokens for n, tokens in ends.items() if tokens >= rules.minimum}
@@ -125,19 +145,19 @@ def _serve(
         return [read, held - read, *(max([read, *tokens]) - read for tokens in lasting), held]
 
     if hit + 1 < len(blocks):  # such a cache also matches the start of the next block
-        read += min(size - read, _partial(node, blocks[hit + 1], step) * rate)
-        if hit >= 0 and blocks[hit + 1].role == "assistant":
-            answer = [b.weight for b in blocks[hit + 1 :] if b.role == "assistant"]
+        read += min(size - read, _partial(request, blocks[hit + 1], step) * rate)
+        if hit >= 0 and blocks[hit + 1].is_reply:
+            answer = [b.tokens for b in blocks[hit + 1 :] if b.is_reply]
             read += min(cache.answers.get(keys[hit], 0), sum(answer) * rate, size - read)
     cache.answers[keys[-1]] = step.output * rules.keeps_output
     read = read // rules.granularity * rules.granularity if read >= rules.minimum else 0
     return [read, 0, 0, 0, held]
 
 
-def _partial(node: Node, block: Block, step: Any) -> int:
+def _partial(request: CachedRequest, block: HashedBlock, step: Any) -> int:
     """The weight of the unchanged start of the first changed block, if the old one is alive."""
-    parent, change = node.parent, node.change
+    parent, change = request.parent, request.change
     if not (parent and change and change.kept and step.idle <= step.lifetime):
         return 0
-    changed = node.prompt[change.section][change.block : change.block + 1]
+    changed = request.sections[change.section][change.block : change.block + 1]
     return change.kept if changed and changed[0].key == block.key else 0
