@@ -14,7 +14,7 @@ test: .venv/installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --nbval --nbval-current-env notebooks tests
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --nbval --nbval-current-env notebooks tests
 
 # Store fresh outputs in the notebooks, after a change that is meant to alter them.
 notebooks: .venv/installed-for-tests

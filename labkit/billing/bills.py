@@ -55,7 +55,7 @@ def bill(
 
     added = {
         **charges.money,
-        "usd_charged": charged,
+        "usd_charged": charged.copy(),
         "priced_as": quotes.names(),
         **verdicts(table, quantities, quotes, gaps),
         "price_rules": quotes.rules(),

@@ -30,7 +30,7 @@ from labkit.traffic import Traffic, calls_of, turns_of
 
 T = TypeVar("T")
 Place = tuple[str, int]  # a call's source and exchange
-_NUMBERED = ["source", "exchange", "conversation", "turn"]
+_NUMBERED = ["source", "exchange", "conversation"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,16 +81,31 @@ def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Thread
     return _thread(turns, _read_all(traffic, turns))
 
 
-def with_turns(calls: Iterable[Call]) -> Iterator[tuple[Call, tuple[Hashable, int]]]:
-    """Each call with its conversation and its turn. A sum of calls is a conversation of its own."""
-    calls = list(calls) if isinstance(calls_of(calls), Iterator) else calls
+def with_conversations(calls: Iterable[Call]) -> Iterator[tuple[Call, Hashable]]:
+    """Each call with its conversation. A sum of calls is a conversation of its own."""
+    if isinstance(calls_of(calls), Iterator):
+        yield from _as_they_come(calls)
+        return
     turns = thread_calls(calls).turns.dropna(subset="turn")
-    found: dict[Place, list[tuple[Hashable, int]]] = defaultdict(list)
-    for source, exchange, conversation, turn in turns[_NUMBERED].to_numpy(object)[::-1].tolist():
-        found[source, exchange].append((conversation, turn))
+    found: dict[Place, list[int]] = defaultdict(list)
+    for source, exchange, conversation in turns[_NUMBERED].to_numpy(object)[::-1].tolist():
+        found[source, exchange].append(conversation)
     for call in calls:
         known = found.get((call.source, call.exchange))
-        yield call, known.pop() if known else (object(), 1)
+        yield call, known.pop() if known else object()
+
+
+def _as_they_come(calls: Iterable[Call]) -> Iterator[tuple[Call, Hashable]]:
+    """For calls that can be read only once, and need not all fit in memory."""
+    reader, linkers = PromptReader(), defaultdict[str, Linker](Linker)
+    first: dict[int, Hashable] = {}
+    for row, call in enumerate(calls):
+        first[row] = (call.source, call.session, call.agent, call.model)
+        if prompt := reader.read(call):
+            answered = not call.reply.error
+            link = linkers[call.session or call.source].add(row, prompt, answered=answered)
+            first[row] = first[link.earlier.row] if link.earlier and link.continues else row
+        yield call, first[row]
 
 
 def by_row(turns: pd.DataFrame, found: dict[Place, list[T]]) -> dict[int, T]:

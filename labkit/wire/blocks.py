@@ -140,7 +140,8 @@ def _entries(holder: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for key in keys:
         value = dig(holder, *key.split("."))
         if isinstance(value, list):
-            yield from ((f"{key}[{n}]", entry) for n, entry in enumerate(value))
+            entries = ((f"{key}[{n}]", entry) for n, entry in enumerate(value))
+            yield from (pair for pair in entries if isinstance(pair[1], dict | list | str))
         elif value:
             yield key, value
 

@@ -11,7 +11,7 @@ import openai
 import labkit
 
 FRAMES = 700
-WORDS = [f" word{n}" for n in range(FRAMES)]
+WORDS = [f" word{n}" if n % 10 else ' "語"\n' for n in range(FRAMES)]
 ARGUMENTS = json.dumps({"path": "dateparse.py", "content": "return parse(text) " * 20})
 FRAGMENTS = [ARGUMENTS[n : n + 5] for n in range(0, len(ARGUMENTS), 5)]
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -65,9 +65,14 @@ def anthropic_stream():
     return "".join(f"event: {e['type']}\ndata: {compact(e)}\n\n" for e in events).encode()
 
 
+def reads_of(body):
+    return [frame + b"\n\n" for frame in body.split(b"\n\n")[:-1]]
+
+
 def over_mock(sdk, body):
     headers = {"content-type": "text/event-stream"}
-    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body, headers=headers))
+    reads = reads_of(body)
+    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads), headers=headers))
     return sdk(api_key="none", http_client=httpx2.Client(transport=mock, trust_env=False))
 
 
@@ -85,6 +90,15 @@ def anthropic_sdk(client):
 
 def ours(body, protocol):
     reply = labkit.assemble(body, protocol)
+    return reply.text, [call.arguments for call in reply.tool_calls]
+
+
+def ours_by_chunk(reads, protocol):
+    stream = labkit.Stream(protocol)
+    for read in reads:
+        stream.feed(read)
+    stream.close()
+    reply = stream.reply()
     return reply.text, [call.arguments for call in reply.tool_calls]
 
 
@@ -127,17 +141,20 @@ def anthropic_floor(body):
 def compare(protocol, body, sdk, run_sdk, floor):
     client = over_mock(sdk, body)
     runs = [lambda: run_sdk(client), lambda: ours(body, protocol), lambda: floor(body)]
-    assert runs[0]() == runs[1]() == runs[2]()
-    best = [float("inf")] * 3
-    for _ in range(30):  # interleaved, so that a busy moment slows all three alike
+    reads = reads_of(body)
+    runs.append(lambda: ours_by_chunk(reads, protocol))
+    assert runs[0]() == runs[1]() == runs[2]() == runs[3]()
+    best = [float("inf")] * 4
+    for _ in range(30):  # interleaved, so that a busy moment slows all alike
         for n, run in enumerate(runs):
             for _ in range(5 if n else 1):
                 start = time.perf_counter()
                 run()
                 best[n] = min(best[n], time.perf_counter() - start)
-    peer, mine, bare = best
+    peer, mine, bare, chunked = best
     print(
-        f"{protocol}: SDK {peer * 1e3:.1f} ms, labkit {mine * 1e3:.2f} ms = {peer / mine:.0f}x; "
+        f"{protocol}: SDK {peer * 1e3:.1f} ms, chunk by chunk {peer / chunked:.0f}x; "
+        f"on whole bytes {peer / mine:.0f}x; "
         f"bare loop {peer / bare:.0f}x; labkit reaches {bare / mine:.0%} of that"
     )
 

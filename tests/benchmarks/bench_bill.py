@@ -81,19 +81,22 @@ def timed(job):
 def main(length):
     turns = mixed_turns(length)
     calls = [peer_arguments(turn) for turn in turns.head(PEER_CALLS).itertuples()]
-    ours = theirs = float("inf")
+    ours = theirs = alike = float("inf")
+    same = turns.head(PEER_CALLS)
     for _ in range(9):  # in turn, so that a busy moment of the machine slows both
         seconds, billed = timed(lambda: labkit.bill(turns, snapshot="2026-12-25"))
         ours = min(ours, seconds)
         seconds, prices = timed(lambda: [genai_prices.calc_price(**call) for call in calls])
         theirs = min(theirs, seconds)
+        alike = min(alike, timed(lambda: labkit.bill(same, snapshot="2026-12-25"))[0])
 
     sample = billed.head(PEER_CALLS).assign(peer=[float(price.total_price) for price in prices])
     uncorrected = sample[~sample["price_rules"].str.contains("deepseek", na=False)]
     assert np.allclose(uncorrected["usd"], uncorrected["peer"], rtol=0, atol=1e-9)
     print(f"labkit: {length:,} turns in {ours:.3f} s of CPU, {1e6 * ours / length:.2f} µs a turn")
     print(f"genai-prices: {1e6 * theirs / len(calls):.0f} µs a call")
-    print(f"ratio: {theirs / len(calls) / (ours / length):.0f}× (target 300×)")
+    print(f"ratio on the same {len(calls):,} calls: {theirs / alike:.0f}×")
+    print(f"ratio of rates, with labkit on {length:,}: {theirs / len(calls) / (ours / length):.0f}×")
 
 
 if __name__ == "__main__":

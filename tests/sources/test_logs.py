@@ -86,7 +86,7 @@ def test_a_table_from_a_european_spreadsheet(name, load):
     clean = load(FILES[name]).turns()
     traffic = load(out.getvalue())
     assert totals(traffic) == TOTALS
-    assert list(traffic.turns()["time"].dt.day) == [15, 17]
+    assert list(traffic.turns().query("kind == 'generation'")["time"].dt.day) == [15, 17]
     assert traffic.turns()["usd_reported"].equals(clean["usd_reported"])
 
 
@@ -255,7 +255,7 @@ def places(value, path=()):
 def read_all(traffic):
     with suppress(labkit.LabkitError):
         labkit.bill(traffic.turns())
-        assert len(list(traffic)) == len(traffic.turns())
+        assert len(list(traffic)) == (traffic.turns()["kind"] == "generation").sum()
 
 
 @pytest.mark.parametrize("name", JSON_FILES)

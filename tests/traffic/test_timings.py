@@ -47,6 +47,7 @@ def test_only_frames_with_output_are_tokens():
         ttft=3,
         first_text=8,
         first_tool_call=11,
+        last_token=11,
         duration=12,
         max_gap=4,
         thinking_time=4,

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
+from labkit.threads.attempts import Retries
 from transport.canned import (
     ASK,
     CHAT,
@@ -29,7 +30,6 @@ import labkit
 from labkit import LabkitError, Proxy, Replay
 from labkit.sources.recording import decode
 from labkit.transport import serving
-from labkit.transport.grouping import Attempts
 
 FIRST, REST = sse(chunk(content="Grü")), sse(chunk(content="ße"), chunk("stop"), "[DONE]")
 
@@ -136,11 +136,10 @@ def test_a_plain_client_that_repeats_a_failed_request_is_retrying(out, web):
 
 @pytest.mark.parametrize(("later", "joins"), [(0.01, False), (2, True), (3600, False)])
 def test_an_agent_with_its_own_loop_numbers_every_attempt_zero(later, joins):
-    attempts = Attempts()
-    made = call(b"", request=ASK, request_headers={"x-stainless-retry-count": "0"})
-    made.attempt_group = attempts.group(made, 0)
-    attempts.failed(made, 1)
-    assert (attempts.group(made, 1 + later) == made.attempt_group) is joins
+    retries = Retries()
+    assert retries.retried(ASK, 0, 0) is None
+    retries.ended("first", ASK, 0, 1, failed=True)
+    assert (retries.retried(ASK, 0, 1 + later) == "first") is joins
 
 
 @pytest.mark.parametrize(

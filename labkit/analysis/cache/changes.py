@@ -100,7 +100,7 @@ def _joined(found: Blocks) -> str:
 
 def _shared(a: str, b: str) -> int:
     """The length of the common prefix."""
-    return len(commonprefix([a, b]))
+    return len(commonprefix([a, b]))  # noqa: RUF071 (text, not paths)
 
 
 def _excerpt(text: str, at: int) -> str:

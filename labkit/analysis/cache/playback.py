@@ -147,11 +147,18 @@ def _serve(
     if hit + 1 < len(blocks):  # such a cache also matches the start of the next block
         read += min(size - read, _partial(request, blocks[hit + 1], step) * rate)
         if hit >= 0 and blocks[hit + 1].is_reply:
-            answer = [b.tokens for b in blocks[hit + 1 :] if b.is_reply]
-            read += min(cache.answers.get(keys[hit], 0), sum(answer) * rate, size - read)
+            kept = _as_generated(blocks[hit + 1 :]) * rate
+            read += min(cache.answers.get(keys[hit], 0), kept, size - read)
     cache.answers[keys[-1]] = step.output * rules.keeps_output
     read = read // rules.granularity * rules.granularity if read >= rules.minimum else 0
     return [read, 0, 0, 0, held]
+
+
+def _as_generated(blocks: list[HashedBlock]) -> int:
+    """The weight of a reply of plain text. A template writes calls and reasoning in its own way."""
+    reply = [each for each in blocks if each.is_reply]
+    plain = all(each.block.kind == "assistant" and not each.block.name for each in reply)
+    return sum(each.tokens for each in reply) * plain
 
 
 def _partial(request: CachedRequest, block: HashedBlock, step: Any) -> int:

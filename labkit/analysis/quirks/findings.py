@@ -11,7 +11,7 @@ from labkit.analysis.quirks import counts, history, prompts, repeats, replies
 from labkit.analysis.quirks.catalogue import SEVERITIES, Severity, catalogue
 from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.records import Call
-from labkit.threads.table import with_turns
+from labkit.threads.table import with_conversations
 from labkit.traffic import load
 from labkit.wire.credentials import masked
 from labkit.wire.dialects import lint_request
@@ -55,8 +55,8 @@ def find_quirks(traffic: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     checks = lru_cache(maxsize=1024)(partial(_checks, memory=memory))
     rows = []
     calls = load(traffic) if isinstance(traffic, pd.DataFrame) else traffic
-    for call, place in with_turns(calls):
-        memory.place = place
+    for call, conversation in with_conversations(calls):
+        memory.conversation = conversation
         rows += _findings(call, checks)
     types = dict.fromkeys(_Finding._fields, "str") | {"exchange": "int64", "frame": "Int64"}
     return pd.DataFrame(rows, columns=list(types)).astype(types)

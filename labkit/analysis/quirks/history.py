@@ -24,20 +24,20 @@ REUSE_WITHIN = timedelta(seconds=1)
 class _Turn(NamedTuple):
     said: int  # a hash of the reply
     heard: int  # a hash of the last message before it; unique where that is unknown
-    number: int
+    size: int
 
 
 class _Prompt(NamedTuple):
     exchange: int
     system: str
     conversation: Hashable
-    turn: int
+    size: int
     cached: int  # tokens read from or written to the cache
 
 
 @dataclass
 class Memory:
-    place: tuple[Hashable, int] = (None, 1)  # the conversation and turn of the call in hand
+    conversation: Hashable = None  # of the call in hand
     turns: dict[Hashable, deque[_Turn]] = field(default_factory=dict)
     prompts: dict[Hashable, _Prompt] = field(default_factory=dict)
     openings: dict[Hashable, int] = field(default_factory=dict)
@@ -59,18 +59,24 @@ def _client(seen: Seen) -> Hashable:
     return call.source, call.session, call.agent, call.host, call.model
 
 
+def _size(seen: Seen) -> int:
+    """Grows when a prompt holds the last reply, and not when a request is only sent again."""
+    usage = seen.reply.usage
+    return len(messages_of(seen.request)) or (usage.input if usage else 0) or 0
+
+
 def turn_loop(memory: Memory, seen: Seen) -> Evidence | None:
     reply = seen.reply
     if not reply.parts or reply.error or not all(call.raw_arguments for call in reply.tool_calls):
         return None  # where a log leaves the arguments out, every call to a tool looks the same
     calls = tuple(f"{call.name}({call.raw_arguments})" for call in reply.tool_calls)
-    key, number = memory.place
+    key, size = memory.conversation, _size(seen)
     recent = memory.turns.get(key) or deque(maxlen=LONGEST_CYCLE * ROUNDS)
     _swap(memory.turns, key, recent)
-    if recent and number <= recent[-1].number:
+    if recent and size <= recent[-1].size:
         recent.clear()  # a retry or a rerun: the model has not seen its last answer
     heard = text_of(messages_of(seen.request)[-1:])
-    recent.append(_Turn(hash(calls or reply.text), hash(heard) if heard else -number, number))
+    recent.append(_Turn(hash(calls or reply.text), hash(heard) if heard else -size, size))
     if not calls and len(reply.text) < SHORTEST_ANSWER:
         return None
     period = _period([turn.said for turn in recent], ROUNDS) or _period(
@@ -94,11 +100,11 @@ def volatile_prefix(memory: Memory, seen: Seen) -> Evidence | None:
         return None
     system, usage = prompt_text(seen.request, "system"), seen.reply.usage
     read, written = (usage.cache_read or 0, usage.cache_write or 0) if usage else (0, 0)
-    now = _Prompt(seen.call.exchange, system, *memory.place, read + written)
+    now = _Prompt(seen.call.exchange, system, memory.conversation, _size(seen), read + written)
     before = _swap(memory.prompts, _client(seen), now)
     if before is None or before.system == system:
         return None
-    continues = before.conversation == now.conversation and before.turn < now.turn
+    continues = before.conversation == now.conversation and before.size < now.size
     worth_caching = usage and (usage.input or 0) >= WORTH_CACHING
     only_digits = re.sub(r"\d+", "0", before.system) == re.sub(r"\d+", "0", system)
     still_hits = read and read >= before.cached and not continues

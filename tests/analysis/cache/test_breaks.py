@@ -5,7 +5,6 @@ from analysis.cache.loops import MODELS, RULES, body, call, causes, history, loo
 from hypothesis import given, settings, strategies as st
 
 import labkit
-from labkit.analysis.cache import threader
 from labkit.records import Call, Error, Reply
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -237,8 +236,7 @@ def test_a_logs_prompt_shrinks():
     assert causes(calls) == {4: "messages"}
 
 
-def test_a_request_too_old_to_keep_still_gives_its_cause(monkeypatch):
-    monkeypatch.setattr(threader, "KEPT_BYTES", 0)
+def test_calls_that_can_be_read_only_once_still_give_their_cause():
     calls = loop(read=0, system="New.")
     calls.insert(2, call(body(["Other."], system="Other."), 50, 0, at=50, cached=False))
     assert causes(iter(numbered(calls))) == {3: "system"}
@@ -284,8 +282,6 @@ def test_the_public_recordings_raise_no_false_alarm(shared):
 
 def test_calls_are_threaded_by_their_times_and_not_by_their_order():
     calls = list(labkit.load(labkit.bundled("data", "recordings", "loop-rebuilt.jsonl")))
-    for shuffled in (calls[6:] + calls[:6], calls[::-1]):
+    for shuffled in (calls[6:] + calls[:6], calls[::-1], reversed(calls)):
         [lost] = labkit.cache_breaks(shuffled).itertuples()
         assert (lost.turn, lost.cause, lost.tokens_lost) == (7, "system", 1374)
-    with pytest.warns(UserWarning, match="out of order"):
-        labkit.cache_breaks(reversed(calls))
