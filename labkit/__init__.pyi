@@ -1,5 +1,6 @@
 # The public names. labkit/__init__.py reads this file, and imports each on its first use.
 
+from .analysis.advice import savings as savings
 from .analysis.arguments import (
     check_arguments as check_arguments,
     client_behaviours as client_behaviours,
@@ -9,7 +10,11 @@ from .analysis.cache import (
     move_vendor as move_vendor,
     simulate_cache as simulate_cache,
 )
-from .analysis.cache.advice import savings as savings
+from .analysis.context.costs import (
+    context_by_turn as context_by_turn,
+    context_costs as context_costs,
+)
+from .analysis.context.whatif import simulate_context as simulate_context
 from .analysis.migration import (
     input_counts as input_counts,
     migration_check as migration_check,

@@ -39,6 +39,7 @@ class Prompt:
     model: str
     reply_id: str | None
     echo: str  # a piece of the reply, which the next turn should repeat
+    reply: tuple[Block, ...]
 
     @property
     def has_history(self) -> bool:
@@ -67,8 +68,8 @@ class PromptReader:
         reply = call.reply
         echo = next((tool.id for tool in reply.tool_calls if tool.id), reply.text[:40])
         tools, system, messages = map(tuple, sections.values())
-        model = reply.model or call.model or ""
-        return Prompt(tools, system, messages, settings, model, reply.id, echo)
+        model, said = reply.model or call.model or "", tuple(blocks.blocks_of_reply(reply))
+        return Prompt(tools, system, messages, settings, model, reply.id, echo, said)
 
     def _sections(self, request: Any) -> dict[str, list[HashedBlock]]:
         sections: dict[str, list[HashedBlock]] = {"tools": [], "system": [], "messages": []}

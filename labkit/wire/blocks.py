@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import structs
 
 from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS, Block, BlockKind
+from labkit.records.reply import Opaque, Reply, Text, ToolCall
 from labkit.wire.jsontext import dig, dumps, objects, string
 
 Json = dict[str, Any]
@@ -113,6 +114,22 @@ def read_item(item: Item) -> list[Block]:
     return blocks
 
 
+def blocks_of_message(message: Any) -> list[Block]:
+    return read_item(Item("messages", "", message))
+
+
+def blocks_of_reply(reply: Reply) -> list[Block]:
+    """A reply as the next request would hold it."""
+    blocks = []
+    for part in reply.parts:
+        if isinstance(part, ToolCall):
+            name = _qualified(part.namespace, part.name)
+            blocks.append(Block("assistant", part.raw_arguments, name, part.id))
+        elif not isinstance(part, Opaque):
+            blocks.append(Block("assistant" if isinstance(part, Text) else "reasoning", part.text))
+    return blocks
+
+
 def kind_of_user_text(text: str) -> BlockKind:
     """Whether the user wrote this, or an agent added it as a summary, reminder or memory file."""
     if _SUMMARY.match(text):
@@ -208,10 +225,10 @@ def _part(speaker: BlockKind, path: str, part: Any) -> Block:
         return Block("assistant", text, name, _call_id(call) or _call_id(value), **found)
     if result or type.endswith(("_output", "tool_result", "function_result")):
         result = result or value
-        text, media = _content(result)
+        text, media = content_of(result)
         name = string(dig(result, "name"))
         return Block("tool_result", text, name, _call_id(result), media, **found)
-    text, media = _content(value) if type != "redacted_thinking" else ("", 0)
+    text, media = content_of(value) if type != "redacted_thinking" else ("", 0)
     if type in _THOUGHT_TYPES or dig(part, "thought") or dig(part, "reasoningContent"):
         speaker = "reasoning"
     elif type == "compaction":
@@ -231,7 +248,7 @@ def _call_id(holder: Any) -> str | None:
     return _under(holder, ("call_id", "tool_use_id", "toolUseId", "id"), str)
 
 
-def _content(value: Any) -> tuple[str, int]:
+def content_of(value: Any) -> tuple[str, int]:
     """The text in a part, and the number of its attachments."""
     texts, media, pending = [], 0, [value]
     while pending:

@@ -72,7 +72,9 @@ def reads_of(body):
 def over_mock(sdk, body):
     headers = {"content-type": "text/event-stream"}
     reads = reads_of(body)
-    mock = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads), headers=headers))
+    mock = httpx2.MockTransport(
+        lambda _: httpx2.Response(200, content=iter(reads), headers=headers)
+    )
     return sdk(api_key="none", http_client=httpx2.Client(transport=mock, trust_env=False))
 
 

@@ -96,7 +96,9 @@ def main(length):
     print(f"labkit: {length:,} turns in {ours:.3f} s of CPU, {1e6 * ours / length:.2f} µs a turn")
     print(f"genai-prices: {1e6 * theirs / len(calls):.0f} µs a call")
     print(f"ratio on the same {len(calls):,} calls: {theirs / alike:.0f}×")
-    print(f"ratio of rates, with labkit on {length:,}: {theirs / len(calls) / (ours / length):.0f}×")
+    print(
+        f"ratio of rates, with labkit on {length:,}: {theirs / len(calls) / (ours / length):.0f}×"
+    )
 
 
 if __name__ == "__main__":

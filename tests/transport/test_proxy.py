@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
-from labkit.threads.attempts import Retries
 from transport.canned import (
     ASK,
     CHAT,
@@ -29,6 +28,7 @@ from wire.samples import TEXT, chunk, sse
 import labkit
 from labkit import LabkitError, Proxy, Replay
 from labkit.sources.recording import decode
+from labkit.threads.attempts import Retries
 from labkit.transport import serving
 
 FIRST, REST = sse(chunk(content="Grü")), sse(chunk(content="ße"), chunk("stop"), "[DONE]")

@@ -5,8 +5,10 @@ import pandas as pd
 from labkit.analysis.cache.counts import priced, with_hits
 from labkit.analysis.cache.requests import CachedRequest
 from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
+from labkit.analysis.context.profile import profile_of, what_came_before
 from labkit.billing.snapshots import SnapshotLike
 from labkit.threads.table import Calls
+from labkit.traffic import Traffic
 
 NOISE = 0.1  # with nothing changed, a hit may fall short by this share before it is a break
 SHRUNK = 0.9  # a prompt below this share of the last one has lost some of its history
@@ -31,7 +33,17 @@ def cache_breaks(
 
     docs/cache.md lists the columns and the causes.
     """
-    cached = cache_traffic(traffic)
+    breaks = priced_breaks(cache_traffic(traffic), snapshot, as_model)
+    unexplained = breaks.index[breaks["cause"] == "unexplained"]
+    seen = {}
+    if isinstance(traffic, Traffic) and len(unexplained):
+        seen = what_came_before(profile_of(traffic), unexplained)
+    return breaks.assign(preceded_by=pd.Series(seen, breaks.index, "str"))
+
+
+def priced_breaks(
+    cached: CacheTraffic, snapshot: SnapshotLike, as_model: str | None
+) -> pd.DataFrame:
     found = find_breaks(cached)
     turns, lost = cached.turns.loc[found.index], found["tokens_lost"]
     paid, due = (

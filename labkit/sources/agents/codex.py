@@ -35,7 +35,7 @@ def matches(record: Json) -> bool:
 
 def read(file: File) -> Iterator[Call]:
     # A tool's result comes after the count of the call that asked for it, so calls are held back.
-    yield from list(file.each(_Rollout().add, file.records()))
+    yield from list(file.each(Rollout().add, file.records()))
 
 
 def usage_of(raw: Json | None, counts: list[int] | None = None) -> Usage:
@@ -47,7 +47,7 @@ def usage_of(raw: Json | None, counts: list[int] | None = None) -> Usage:
     return disjoint(usage)
 
 
-class _Rollout:
+class Rollout:
     def __init__(self) -> None:
         self.meta: Json = {}
         self.opened: Json = {}  # the first header since the last count

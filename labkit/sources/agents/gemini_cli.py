@@ -38,7 +38,7 @@ def read(file: File) -> Iterator[Call]:
         key = header.get("sessionId"), message.get("id") or len(asked)
         time, start = moment(message.get("timestamp")), asked.setdefault(key, latest)
         if message.get("tokens"):
-            calls[key] = call = _call(message, header, time)
+            calls[key] = call = call_of(message, header, time)
             bracket(call, start, time)
             time = max((run.ended for run in call.tool_runs if run.ended), default=time)
         latest = time or latest
@@ -54,7 +54,7 @@ def read(file: File) -> Iterator[Call]:
     yield from calls.values()
 
 
-def _call(message: Json, header: Json, time: datetime | None) -> Call:
+def call_of(message: Json, header: Json, time: datetime | None) -> Call:
     names = ("input", "cached", "tool", "output", "thoughts")
     prompt, cached, tool, output, thoughts = (tokens(message["tokens"], name) for name in names)
     usage = Usage(

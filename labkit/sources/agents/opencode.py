@@ -34,11 +34,13 @@ def read(file: File) -> Iterator[Call]:
 def calls_of(file: File, export: Json) -> Iterator[Call]:
     session, messages = export["info"], list(enumerate(export["messages"]))
     file.audit({"session": {"tokens": dict.fromkeys(_USAGE.unread(session.get("tokens")), 1)}})
-    return file.entries(lambda pair: _calls(session, *pair), messages)
+    return file.entries(lambda pair: calls_in(session, *pair), messages)
 
 
-def _nested(message: Json) -> Json:
+def nested(message: Json) -> Json:
     """A flat message of version 2, in the shape of version 1."""
+    if "info" in message:
+        return message
     model, parts = message.get("model"), objects(message.get("content"))
     info = {"modelID": dig(model, "id"), "providerID": dig(model, "providerID")}
     info["role"] = "assistant" if message.get("tokens") else message.get("type")
@@ -46,9 +48,9 @@ def _nested(message: Json) -> Json:
     return {"info": message | info, "parts": named}
 
 
-def _calls(session: Json, place: int, message: Json) -> Iterator[Call]:
+def calls_in(session: Json, place: int, message: Json) -> Iterator[Call]:
     """In older versions one message held many steps, and its own tokens were the last step's."""
-    message = message if "info" in message else _nested(message)
+    message = nested(message)
     info, parts = message["info"], objects(message.get("parts"))
     if info.get("role") != "assistant":
         return

@@ -15,6 +15,12 @@ MAGIC = b"SQLite format 3\0"
 
 
 def read(file: File) -> Iterator[Call]:
+    for export in exports(file):
+        file.audit(export)
+        yield from opencode.calls_of(file, export)
+
+
+def exports(file: File) -> Iterator[Json]:
     if not file.is_plain:
         raise Refusal("a database is read in place; unpack it")
     try:
@@ -25,9 +31,7 @@ def read(file: File) -> Iterator[Call]:
             if "session" not in tables or not tables & {"message", "session_message"}:
                 raise Refusal("it is a database, but not OpenCode's")
             for session in store.execute("SELECT * FROM session ORDER BY id").fetchall():
-                export = _export(store, tables, dict(session))
-                file.audit(export)
-                yield from opencode.calls_of(file, export)
+                yield _export(store, tables, dict(session))
     except sqlite3.Error as error:
         raise Refusal(f"the database cannot be read: {error}") from None
 

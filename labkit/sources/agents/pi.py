@@ -39,21 +39,21 @@ def read(file: File) -> Iterator[Call]:
             header.update(entry)
         elif message and message.get("role") == "assistant":
             latest.update(provider=message.get("provider"), model=message.get("model"))
-            call = _call(entry, message, header)
+            call = call_of(entry, message, header)
             tools.update((run.id, run) for run in call.tool_runs)
             yield call
         elif dig(entry, "message", "usage"):  # model work inside a tool
-            call = _call(entry, latest | entry["message"] | {"content": None}, header)
+            call = call_of(entry, latest | entry["message"] | {"content": None}, header)
             call.agent = call.agent_type = string(dig(message, "toolName")) or "tool"
             call.requests = None
             yield call
         if entry.get("usage"):
-            yield _call(entry, latest | entry, header)
+            yield call_of(entry, latest | entry, header)
 
     yield from list(file.each(add, file.records()))
 
 
-def _call(entry: Json, message: Json, header: Json) -> Call:
+def call_of(entry: Json, message: Json, header: Json) -> Call:
     counts, provider = message.get("usage"), string(message.get("provider"))
     usage = Usage(
         input_uncached=tokens(counts, "input"),

@@ -34,12 +34,13 @@ def matches(record: Json) -> bool:
 
 
 def read(file: File) -> Iterator[Call]:
-    yield from list(file.each(_Session().add, file.records()))
+    yield from list(file.each(Session().add, file.records()))
 
 
-class _Session:
+class Session:
     def __init__(self) -> None:
         self.told: list[Call] = []  # by telemetry, since the last answer
+        self.answered: Call | None = None  # the main loop's last call
         self.previous: Json = {}
         self.tools: dict[str | None, ToolRun] = {}
 
@@ -55,7 +56,7 @@ class _Session:
             if call is None:
                 calls = [call := _call(line, line.get("model"), usage)]
                 bracket(call, moment(self.previous.get("timestamp")), time)
-            call.reply.usage, self.told = usage, []
+            call.reply.usage, self.told, self.answered = usage, [], call
             call.reply.parts = tuple(piece for part in parts for piece in _pieces(part))
             call.tool_runs = tuple(ToolRun(t.name, t.id, time) for t in call.reply.tool_calls)
             self.tools.update((run.id, run) for run in call.tool_runs)

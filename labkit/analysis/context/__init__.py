@@ -1,0 +1,1 @@
+"""Which pieces of content a bill paid for. docs/context.md gives the method."""

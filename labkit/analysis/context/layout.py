@@ -1,0 +1,166 @@
+"""Lay every prompt out as pieces whose sizes add up to its measured count.
+
+Most calls only append to the prompt before them. A chain of such calls is a run, and one list of
+spans describes all its prompts. A call that forks, compacts or edits the history starts a new run.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from labkit.analysis.context.content import Content, Floats, Ints, sum_by
+from labkit.analysis.context.entries import Entries, share_out
+
+_SLIGHT = 0.05  # a prompt that is this much smaller than its pieces still holds them all
+
+
+class Layout(NamedTuple):
+    """Spans stand end to end, run after run. A call's prompt is the start of its run's spans."""
+
+    piece: Ints  # by span
+    tokens: Floats  # by span
+    first: Ints  # by row: the first span of its prompt
+    last: Ints  # by row: one past the last
+
+
+class Prompt(NamedTuple):
+    piece: Ints
+    tokens: Floats
+
+    def only(self, keep: np.ndarray) -> "Prompt":
+        return Prompt(self.piece[keep], self.tokens[keep])
+
+    def scaled_to(self, total: float) -> "Prompt":
+        return Prompt(self.piece, self.tokens * total / (self.tokens.sum() or 1))
+
+    def then(self, more: "Prompt") -> "Prompt":
+        return Prompt(np.append(self.piece, more.piece), np.append(self.tokens, more.tokens))
+
+
+_EMPTY = Prompt(np.zeros(0, np.intp), np.zeros(0))
+
+
+def lay_out(
+    content: Content, pieces: pd.DataFrame, entries: Entries, order: Ints, counts: pd.DataFrame
+) -> Layout:
+    """`counts` has each row's `prompt`, its `growth`, its `cache_read` and a code for its `model`."""
+    parent, growth = content.parent, counts["growth"].to_numpy() + entries.forgotten
+    changed = content.compacted | (entries.forgotten > 0) | (growth < 0)
+    changed[list(content.edited)] = True
+    appends = np.flatnonzero((parent >= 0) & ~changed)
+    heirs = appends[np.unique(parent[appends], return_index=True)[1]]  # the others are forks
+    run = _runs(order, parent, heirs)
+
+    # Entries in the order of their runs, so that a prompt is its run's base and one slice of them.
+    rank = np.argsort(order)
+    rows = np.lexsort((rank, run))
+    lengths = np.bincount(entries.row, minlength=len(run))
+    end = np.zeros(len(run), np.intp)
+    end[rows] = np.cumsum(lengths[rows])
+    start = end - lengths
+    moved = np.argsort(start[entries.row], kind="stable")
+    piece, sizes = entries.piece[moved], entries.sizes[:, moved]
+    tokens = share_out(growth.clip(0), entries.row, entries.sizes)[moved]
+
+    bases: dict[int, Prompt] = {}
+    history = _History(content, pieces, counts, entries.forgotten)
+    for row in order[(run[order] == order) & (parent[order] >= 0)].tolist():
+        before, own = parent[row], slice(start[row], end[row])
+        since = slice(start[run[before]], end[before])
+        old = bases.get(run[before], _EMPTY).then(Prompt(piece[since], tokens[since]))
+        new = Prompt(piece[own], tokens[own])
+        base = history.rebuilt(row, old.only(old.tokens > 0), new, sizes[:, own])
+        bases[row], tokens[own] = base.only(base.tokens > 0), 0
+
+    base_lengths = np.zeros(len(run), np.intp)
+    base_lengths[list(bases)] = [len(base.piece) for base in bases.values()]
+    shift = np.zeros(len(run), np.intp)
+    shift[rows] = np.cumsum(base_lengths[rows])
+    places = np.repeat(start[list(bases)], base_lengths[list(bases)])
+    added = [np.concatenate(parts) for parts in zip(_EMPTY, *bases.values(), strict=True)]
+    return Layout(
+        np.insert(piece, places, added[0]),
+        np.insert(tokens, places, added[1]),
+        (start + shift - base_lengths)[run],
+        end + shift,
+    )
+
+
+def _runs(order: Ints, parent: Ints, heirs: Ints) -> Ints:
+    """For each row, the row that starts its run."""
+    run, parents = list(range(len(order))), parent.tolist()
+    for row in order[np.isin(order, heirs)].tolist():
+        run[row] = run[parents[row]]
+    return np.array(run, np.intp)
+
+
+class _History:
+    """Works out the whole prompt of a call that does more than append."""
+
+    def __init__(
+        self, content: Content, pieces: pd.DataFrame, counts: pd.DataFrame, forgotten: Floats
+    ) -> None:
+        self.content, self.forgotten = content, forgotten
+        self.total, self.read = counts["prompt"].to_numpy(), counts["cache_read"].to_numpy()
+        self.model, self.row = counts["model"].to_numpy(), pieces["row"].to_numpy()
+        self.is_reasoning = (pieces["kind"] == "reasoning").to_numpy()
+        self.is_unseen = (pieces["kind"] == "unseen").to_numpy()
+        hidden_head = self.is_unseen & (content.parent[self.row] < 0)
+        self.is_head = pieces["kind"].isin(["system", "tools"]).to_numpy() | hidden_head
+
+    def rebuilt(self, row: int, old: Prompt, new: Prompt, sizes: Floats) -> Prompt:
+        total = self.total[row]
+        if row in self.content.edited:
+            return self._edited(row, old, new, sizes)
+        if self.content.compacted[row]:
+            return _filled(old.only(self.is_head[old.piece]), new, sizes, total)
+        if self.forgotten[row]:
+            old = old.only(~self.is_reasoning[old.piece])
+        if abs(old.tokens.sum() + new.tokens.sum() - total) < 1e-3:
+            return old.then(new)
+        if old.tokens.sum() <= total:
+            return _filled(old, new, sizes, total)
+        return _filled(self._survivors(row, old, sizes[2].sum()), new, sizes, total)
+
+    def _edited(self, row: int, old: Prompt, new: Prompt, sizes: Floats) -> Prompt:
+        """The request shows which pieces stayed, and where."""
+        wanted = np.array(self.content.edited[row], np.intp)
+        stays = np.isin(old.piece, wanted) | (self.is_head & self.is_unseen)[old.piece]
+        prompt = _filled(old.only(stays), new, sizes, self.total[row])
+        place = pd.Index(wanted).get_indexer(prompt.piece).astype(float)
+        place[prompt.piece == new.piece[0]] = len(wanted)  # what this call hides comes last
+        return prompt.only(np.argsort(place, kind="stable"))
+
+    def _survivors(self, row: int, old: Prompt, entering: float) -> Prompt:
+        """What is left of a prompt that shrank, though the source shows nothing leaving it."""
+        before, room = self.content.parent[row], self.total[row] - entering
+        passing = self.is_unseen[old.piece] & (self.row[old.piece] == before)  # server-side work
+        thoughts = self.is_reasoning[old.piece]
+        for gone in (passing, thoughts, passing | thoughts):
+            if (
+                abs(old.tokens[~gone].sum() - room)
+                <= entering / 2 + _SLIGHT * old.tokens[gone].sum()
+            ):
+                return old.only(~gone)
+        same_text = self.content.recorded[row] or self.model[row] != self.model[before]
+        if same_text or room >= old.tokens.sum() * (1 - _SLIGHT):
+            return old.scaled_to(max(room, self.total[row] / 2))
+        # Only the head is sure to be there, and whatever the cache found. The rest is now unseen.
+        return old.only(self.is_head[old.piece] | (np.cumsum(old.tokens) <= self.read[row]))
+
+
+def _filled(kept: Prompt, new: Prompt, sizes: Floats, total: float) -> Prompt:
+    """The kept pieces and then the new ones, with `total` tokens in all."""
+    room = total - kept.tokens.sum()
+    if room < sizes[1].sum():  # too small for both, so both give way
+        return kept.then(Prompt(new.piece, sizes[2])).scaled_to(total)
+    tokens = share_out(np.array([room]), np.zeros(len(new.piece), np.intp), sizes)
+    return kept.then(Prompt(new.piece, tokens))
+
+
+def carried(layout: Layout, rows: Floats, pieces: int) -> Floats:
+    """For each piece, the sum of `rows` over the calls whose prompts hold it."""
+    spans = len(layout.piece) + 1
+    steps = sum_by(layout.first, rows, spans) - sum_by(layout.last, rows, spans)
+    return sum_by(layout.piece, np.cumsum(steps)[:-1] * (layout.tokens > 0), pieces)

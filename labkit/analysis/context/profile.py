@@ -1,0 +1,85 @@
+"""Traffic as pieces of content, each with its size and its place in every prompt."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from labkit.analysis.context.charges import ZONES, known
+from labkit.analysis.context.content import Flags, Ints, sum_by
+from labkit.analysis.context.entries import entries_of
+from labkit.analysis.context.gather import gather
+from labkit.analysis.context.layout import Layout, carried, lay_out
+from labkit.analysis.context.replies import blank, with_replies_sized
+from labkit.threads.table import Calls, Threads, models_of, thread_calls
+from labkit.traffic import Traffic
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    turns: pd.DataFrame  # threaded
+    pieces: pd.DataFrame  # as in `Content`, with `tokens`, `share` of its reply, `turns_carried`
+    layout: Layout
+    counted: Flags  # by row: one generation call with a prompt of known size
+    parent: Ints
+    order: Ints  # each row after its parent
+    compacted: Flags
+
+
+_made: WeakKeyDictionary[Traffic, Profile] = WeakKeyDictionary()
+
+
+def profile_of(traffic: Calls) -> Profile:
+    """A `Traffic` is profiled only once. No price is needed."""
+    threads = thread_calls(traffic)
+    if not isinstance(traffic, Traffic):
+        return _profile(traffic, threads)
+    if traffic not in _made or not _made[traffic].turns.equals(threads.turns):
+        _made[traffic] = _profile(traffic, threads)
+    return _made[traffic]
+
+
+def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:
+    """For each of these calls, what its source shows just before it that could void a cache."""
+    pieces = profile.pieces[profile.pieces["row"].isin(rows) & ~profile.pieces["produced"]]
+    loads = pieces["name"].isin(["ToolSearch", "tool_search", "deferred_tools_delta"])
+    found = dict.fromkeys(pieces.loc[pieces["kind"] == "user", "row"], "a new user message")
+    found |= dict.fromkeys(pieces.loc[loads | (pieces["kind"] == "tools"), "row"], "tools loaded")
+    return found | dict.fromkeys(rows[profile.compacted[rows]], "a compaction")
+
+
+def _profile(traffic: Calls, threads: Threads) -> Profile:
+    turns = threads.turns
+    prompt = sum(known(turns, count) for count in ZONES) + np.zeros(len(turns))
+    single = turns["turn"].notna().to_numpy()
+    counted = single & (prompt > 0)
+    content, order = gather(traffic, threads, counted)
+
+    output, reasoning = known(turns, "output"), known(turns, "reasoning")
+    placeholder = turns["caveats"].str.contains("placeholder|in_remainder", na=False).to_numpy(bool)
+    pieces = with_replies_sized(content.pieces, output * single, reasoning * single, placeholder)
+    unseen = blank(np.arange(len(turns)), "unseen", produced=False).assign(share=0.0)
+    pieces = pd.concat([pieces, unseen], ignore_index=True)
+    if not len(turns):
+        empty = np.zeros(0, np.intp)
+        layout = Layout(empty, np.zeros(0), empty, empty)
+    else:
+        models = pd.factorize(models_of(turns))[0]
+        growth = prompt - np.where(content.parent >= 0, prompt[content.parent], 0)
+        entries = entries_of(content, pieces, order, growth, models)
+        counts = {"prompt": prompt, "growth": growth, "model": models}
+        counts["cache_read"] = known(turns, "cache_read")
+        layout = lay_out(content, pieces, entries, order, pd.DataFrame(counts))
+
+    # A piece's size is its count where its reply measured it, or else what it took on entering.
+    entered = np.zeros(len(pieces))
+    spans = np.flatnonzero(layout.tokens > 0)[::-1]
+    entered[layout.piece[spans]] = layout.tokens[spans]
+    row = pieces["row"].to_numpy(np.intp)
+    unsent = (pieces["share"] * output[row]).where(entered == 0, entered)
+    pieces["tokens"] = pieces["tokens"].fillna(unsent)
+    pieces["turns_carried"] = carried(layout, np.ones(len(turns)), len(pieces)).round().astype(int)
+    summed_up = ((pieces["kind"] == "summary") & ~pieces["produced"]).to_numpy(float)
+    compacted = content.compacted | (sum_by(row, summed_up, len(turns)) > 0) & (content.parent >= 0)
+    return Profile(turns, pieces, layout, counted, content.parent, order, compacted)

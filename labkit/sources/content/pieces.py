@@ -1,0 +1,80 @@
+"""A block without its text: what it is, what it is about and roughly how large it is."""
+
+import string
+from operator import attrgetter
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from labkit.records.block import Block
+
+LONGEST_DETAIL = 200
+# A first guess at tokens a byte. Words merge into long tokens; digits, marks and other scripts don't.
+_PER_LETTER, _PER_OTHER_BYTE = 0.21, 0.5
+_LETTERS = (string.ascii_letters + " ").encode()
+# The arguments that say what a tool call is about, most telling first.
+_SUBJECTS = (
+    "file_path filePath absolute_path notebook_path url command cmd pattern query path "
+    "subagent_type skill description"
+)
+_ARGUMENTS: Any = msgspec.json.Decoder(
+    msgspec.defstruct("Arguments", [(name, Any, None) for name in _SUBJECTS.split()], gc=False)
+)
+
+
+class Piece(Struct, gc=False):
+    kind: str
+    name: str | None
+    detail: str | None
+    size: float  # tokens, as guessed from the text alone
+    media: int
+    digest: int  # equal for equal text
+
+
+def columns_of(pieces: list[Piece]) -> dict[str, list[Any]]:
+    return {name: list(map(attrgetter(name), pieces)) for name in Piece.__struct_fields__}
+
+
+def measure(block: Block, name: str | None = None, detail: str | None = None) -> Piece:
+    data = block.text.encode(errors="replace")
+    others = len(data.translate(None, _LETTERS))
+    size = (len(data) - others) * _PER_LETTER + others * _PER_OTHER_BYTE
+    digest = len(data) << 32 | crc32(data)
+    return Piece(block.kind, block.name or name, detail, size, block.media, digest)
+
+
+class Measurer:
+    """Measures the blocks of one history, so that a tool's result is named after its call."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str | None, tuple[str | None, str | None]] = {}
+
+    def __call__(self, block: Block, detail: str | None = None) -> Piece:
+        if block.kind == "tool_result":
+            return measure(block, *self._calls.get(block.call_id or block.name, ()))
+        if block.kind == "assistant" and block.name:
+            detail = subject(block.text)
+            self._calls[block.call_id or block.name] = block.name, detail
+            return measure(block, None, detail)
+        if block.kind == "tools":
+            return measure(block, None, server(block.name or ""))
+        return measure(block, None, detail)
+
+
+def subject(arguments: str) -> str | None:
+    """The file, command or URL that a tool call names, or else the start of its arguments."""
+    try:
+        found = next(filter(None, msgspec.structs.astuple(_ARGUMENTS.decode(arguments))), arguments)
+    except (ValueError, RecursionError):
+        found = arguments
+    text = " ".join(map(str, found)) if isinstance(found, list) else str(found)
+    return None if text in ("", "{}") else text[:LONGEST_DETAIL]
+
+
+def server(tool: str) -> str | None:
+    """The MCP server in a name such as mcp__tracker__search or mcp__tracker.search."""
+    if not tool.startswith("mcp__"):
+        return None
+    return tool.removeprefix("mcp__").replace(".", "__").partition("__")[0]
