@@ -15,6 +15,8 @@ from .analysis.context.costs import (
     context_costs as context_costs,
 )
 from .analysis.context.whatif import simulate_context as simulate_context
+from .analysis.experiments.causes import Causes as Causes, compare_causes as compare_causes
+from .analysis.experiments.verdicts import compare as compare
 from .analysis.migration import (
     input_counts as input_counts,
     migration_check as migration_check,

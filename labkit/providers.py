@@ -39,18 +39,23 @@ class Dialect(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unkn
     answer_format: Literal["json_object"] | None = None
     fields: tuple[str, ...] | None = None
     message_fields: tuple[str, ...] | None = None
+    max_user_length: int | None = None
+    cache_retentions: tuple[str, ...] | None = None
 
     thinking: Literal["optional", "default", "mandatory"] = "optional"
     thinking_switch: Switch | None = None
     thinking_control: Literal["budget", "effort"] | None = None
     efforts: tuple[Effort, ...] | None = None
     min_budget: int | None = None
+    max_budget: int | None = None
+    chat_tools_with_thinking: bool = True
     reasoning_field: Literal["reasoning_content", "reasoning", "chunks"] | None = None
     reasoning_replay: Literal["strip", "with_tools", "with_calls"] | None = None
 
     tool_id: Literal["nine_alphanumeric"] | None = None
     tool_choices: tuple[Choice, ...] | None = None
     tool_choices_when_thinking: tuple[Choice, ...] | None = None
+    schema_root_unions: bool = True
     signed_calls: bool = False
     developer_role: Literal["system"] | None = None
     message_names: Literal["user_only", "tool_only"] | None = None

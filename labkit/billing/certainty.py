@@ -35,9 +35,9 @@ def bill_certainty(billed: Calls, *, problems: pd.DataFrame | None = None) -> st
     if np.isnan(total.usd):
         opening = "No cost is certain" if doubts else "No call was charged for"
     elif not doubts:
-        opening = f"All of the {_dollars(total.usd)} is certain"
+        opening = f"All of the {dollars(total.usd)} is certain"
     else:
-        opening = f"{_dollars(total.usd_certain)} of the {_dollars(total.usd)} is certain"
+        opening = f"{dollars(total.usd_certain)} of the {dollars(total.usd)} is certain"
     return "; ".join([opening, *doubts]) + "."
 
 
@@ -45,19 +45,19 @@ def _doubts(billed: pd.DataFrame) -> Iterator[str]:
     calls, basis = calls_in(billed), billed["price_basis"]
     for name, verdict in _IN_DOUBT.items():
         if (rows := basis == name).any():
-            usd = _dollars(billed["usd"][rows].sum())
+            usd = dollars(billed["usd"][rows].sum())
             yield f"{_count(calls[rows].sum(), 'call')} ({usd}) {verdict}"
     charged = pd.Series(numbers(billed, "usd_charged"), billed.index)
     if (rows := billed["price_gap"].str.contains(stated.MISSED, na=False)).any():
-        theirs, ours = _dollars(charged[rows].sum()), _dollars(billed["usd"][rows].sum())
+        theirs, ours = dollars(charged[rows].sum()), dollars(billed["usd"][rows].sum())
         yield f"the source states {theirs} for {_count(calls[rows].sum(), 'call')}, against {ours}"
     if (rows := billed["usd_estimated"].notna()).any():
-        estimate = _dollars(billed["usd_estimated"].sum())
+        estimate = dollars(billed["usd_estimated"].sum())
         yield f"about {estimate} more is estimated for {_count(calls[rows].sum(), 'call')}"
     if (rows := basis.isin(UNPRICED)).any():
         yield f"{_count(calls[rows].sum(), 'call')} could not be priced"
     if (rows := billed["usd"].isna() & (charged > 0)).any():
-        yield f"the source states {_dollars(charged[rows].sum())} for calls that have no price here"
+        yield f"the source states {dollars(charged[rows].sum())} for calls that have no price here"
     if (rows := billed["price_loose"] & billed["usd"].notna()).any():
         yield f"the model of {_count(calls[rows].sum(), 'call')} matched a price only loosely"
     yield from (caveat.text for caveat, _ in caveats_in(billed) if caveat.effect == "note")
@@ -112,7 +112,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _dollars(usd: float) -> str:
+def dollars(usd: float) -> str:
     if 0 < usd < 0.0001:
         return f"${usd:.6f}"
     return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"

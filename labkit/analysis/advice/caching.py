@@ -56,7 +56,7 @@ def _habits(case: Case) -> Iterator[Saving]:
     avoidable = breaks[~(facts["idle"] > then["lifetime"]) & ~cut]
     for cause in HABITS:
         lost = avoidable.loc[avoidable["cause"] == cause, "usd_lost"]
-        yield Saving(cause, lost.sum(), lost.index)
+        yield Saving(cause, lost.sum(), lost.index, {})
 
 
 def _batch(case: Case) -> Iterator[Saving]:

@@ -17,7 +17,7 @@ class Saving(NamedTuple):
     lever: str  # a table in data/advice.toml
     usd: float
     rows: pd.Index  # the calls that it concerns
-    words: dict[str, Any] = {}  # for the lever's sentences
+    words: dict[str, Any]  # for the lever's sentences
 
 
 @dataclass

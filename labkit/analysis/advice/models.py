@@ -30,7 +30,7 @@ def savings(case: Case) -> Iterator[Saving]:
 
 
 def _other_models(case: Case) -> Iterator[Saving]:
-    """For the dearest model. Its newer self is offered before a smaller one, which gives up more."""
+    """For the dearest model. A newer one is offered before a smaller, which gives up more."""
     calls = case.billed[case.billed["kind"] == "generation"]
     spent = calls.groupby("priced_as")["usd"].sum()
     if spent.empty:

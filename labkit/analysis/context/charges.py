@@ -1,4 +1,4 @@
-"""Price the spans of a layout: a prompt's first tokens are cache reads, then writes, then the rest."""
+"""Price a layout's spans: a prompt's first tokens are cache reads, then writes, then the rest."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ def carrying_costs(layout: Layout, billed: pd.DataFrame, pieces: int) -> Floats:
     dollars = np.array([known(billed, part) for part in ZONES.values()])
     lengths = np.diff(bounds, axis=0)
     rates = np.divide(dollars, lengths, out=np.zeros_like(dollars), where=lengths > 0)
-    # Along the spans, the price of a token rises where a call's zone starts and falls where it ends.
+    # Along the spans, a token's price rises where a call's zone starts and falls where it ends.
     at = np.concatenate([[0], bounds[:-1].ravel(), bounds[1:].ravel()])
     by_place = np.argsort(at, kind="stable")
     at, price = at[by_place], np.cumsum(np.concatenate([[0], *rates, *-rates])[by_place])

@@ -71,7 +71,8 @@ def _joined(tables: list[dict[str, list[object]]], names: Iterable[str]) -> dict
 
 def _parents_first(parent: Ints) -> Ints:
     """Ids in a log could form a loop, which is cut."""
-    parents, seen, order = parent.tolist(), [False] * len(parent), []
+    parents, seen = parent.tolist(), [False] * len(parent)
+    order: list[int] = []
     for row in range(len(parents)):
         line = []
         while row >= 0 and not seen[row]:

@@ -44,7 +44,7 @@ _EMPTY = Prompt(np.zeros(0, np.intp), np.zeros(0))
 def lay_out(
     content: Content, pieces: pd.DataFrame, entries: Entries, order: Ints, counts: pd.DataFrame
 ) -> Layout:
-    """`counts` has each row's `prompt`, its `growth`, its `cache_read` and a code for its `model`."""
+    """`counts` has each row's `prompt`, `growth` and `cache_read`, and a code for its `model`."""
     parent, growth = content.parent, counts["growth"].to_numpy() + entries.forgotten
     changed = content.compacted | (entries.forgotten > 0) | (growth < 0)
     changed[list(content.edited)] = True

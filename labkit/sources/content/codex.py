@@ -50,12 +50,12 @@ class _History:
                 self._add_block(block)
 
     def _add_block(self, block: Block) -> None:
-        if block.kind in ("assistant", "reasoning", "summary", "tool_result"):
-            if self.uncounted or block.kind != "tool_result":
-                self.uncounted.append(block)
-                return
-        self.transcript.enter([*self.uncounted, block])  # a reply with no count was copied here
-        self.uncounted = []
+        is_reply = block.kind in ("assistant", "reasoning", "summary")
+        if is_reply or (self.uncounted and block.kind == "tool_result"):
+            self.uncounted.append(block)
+        else:
+            self.transcript.enter([*self.uncounted, block])  # a reply with no count was copied here
+            self.uncounted = []
 
     def counted(self, call: Call) -> None:
         results = [block for block in self.uncounted if block.kind == "tool_result"]

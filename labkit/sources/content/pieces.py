@@ -11,7 +11,7 @@ from msgspec import Struct
 from labkit.records.block import Block
 
 LONGEST_DETAIL = 200
-# A first guess at tokens a byte. Words merge into long tokens; digits, marks and other scripts don't.
+# A first guess at tokens a byte. Words merge into long tokens, and other characters less so.
 _PER_LETTER, _PER_OTHER_BYTE = 0.21, 0.5
 _LETTERS = (string.ascii_letters + " ").encode()
 # The arguments that say what a tool call is about, most telling first.

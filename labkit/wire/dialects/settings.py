@@ -1,8 +1,10 @@
 """Rules about a request's settings. Each function is named for the catalogue field it obeys."""
 
+from hashlib import sha256
+
 from labkit.wire.dialects.draft import Draft, Spot
 from labkit.wire.dialects.thinking import is_thinking
-from labkit.wire.jsontext import dig
+from labkit.wire.jsontext import dig, objects
 
 _LIMITS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _CHOICES = {"any": "required", "tool": "named", "function": "named"}
@@ -66,6 +68,29 @@ def stream_options(draft: Draft, behaviour: str) -> None:
 def prompt_cache_key(draft: Draft, _: str) -> None:
     for key in ("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"):
         draft.strip(draft.find(key), "the provider does not take OpenAI's cache settings")
+
+
+def cache_retentions(draft: Draft, offered: tuple[str, ...]) -> None:
+    if (spot := draft.find("prompt_cache_retention")) and spot.value not in offered:
+        draft.remove(spot, f"the model keeps its cache only for {', '.join(offered)}")
+
+
+def max_user_length(draft: Draft, most: int) -> None:
+    for spot in filter(None, map(draft.find, ("user", "safety_identifier"))):
+        if len(name := str(spot.value)) > most:
+            digest = sha256(name.encode(errors="replace")).hexdigest()[:most]
+            draft.put(spot, digest, f"it is over {most} characters, so its hash stands for it")
+
+
+def schema_root_unions(draft: Draft, _: bool) -> None:
+    """The branches' properties are kept, so that the model can still fill any of them."""
+    for path, tool in draft.each("tools"):
+        for word in ("anyOf", "oneOf", "allOf"):
+            if spot := draft.find(f"input_schema.{word}", tool, path):
+                sides = [dig(side, "properties") for side in (*objects(spot.value), spot.holder)]
+                merged = {k: v for side in sides if isinstance(side, dict) for k, v in side.items()}
+                spot.holder.update(type="object", properties=merged)
+                draft.remove(spot, f"the provider takes no {word} at the top of a tool's schema")
 
 
 def answer_format(draft: Draft, kind: str) -> None:

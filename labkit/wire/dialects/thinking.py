@@ -92,6 +92,16 @@ def min_budget(draft: Draft, least: int) -> None:
         draft.put(spot, least, f"raised to the model's smallest budget, {least}")
 
 
+def max_budget(draft: Draft, most: int) -> None:
+    if (spot := draft.find(_BUDGET)) and isinstance(spot.value, int) and spot.value > most:
+        draft.put(spot, most, f"lowered to the model's largest budget, {most}")
+
+
+def chat_tools_with_thinking(draft: Draft, _: bool) -> None:
+    if draft.get("tools") and (spot := draft.find("reasoning_effort")) and spot.value != "none":
+        draft.put(spot, "none", "on Chat the model takes tools or reasoning; Responses takes both")
+
+
 def thinking_control(draft: Draft, control: str) -> None:
     if draft.protocol == "anthropic":
         _anthropic_control(draft, control)

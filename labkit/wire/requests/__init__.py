@@ -11,8 +11,8 @@ from labkit.records import LabkitError
 from labkit.records.card import card
 from labkit.records.conversation import Conversation, Foreign, Json
 from labkit.wire.dialects import Change, apply_dialect
-from labkit.wire.jsontext import dumps
-from labkit.wire.requests import anthropic, chat, gemini, ordering, responses, shapes
+from labkit.wire.jsontext import dig, dumps
+from labkit.wire.requests import agent_forms, anthropic, chat, gemini, ordering, responses, shapes
 from labkit.wire.requests.common import Format
 from labkit.wire.requests.losses import Loss, Losses
 from labkit.wire.requests.normalise import normalise
@@ -57,13 +57,22 @@ def convert(
     """
     target, losses = _format(to_protocol), Losses()
     try:
-        conversation = read_request(body, from_protocol)
-        conversation.model = model = model or conversation.model
+        copy = _copied(body)
+        model = model or read_request(copy, from_protocol).model
         row = find_provider(provider, model=model, providers=providers) if provider else None
+        moves = from_protocol != to_protocol
+        if from_protocol == "responses" and moves:
+            agent_forms.tools_as_functions(copy, losses)
+        if from_protocol == "anthropic" and (moves or (row and row.name != "anthropic")):
+            agent_forms.without_billing_line(copy, losses)
+        conversation = read_request(copy, from_protocol)
+        conversation.model = model
         if row and to_protocol not in row.protocols:
             raise LabkitError(f"{row.name} speaks {', '.join(row.protocols)}, not {to_protocol}")
-        if from_protocol == to_protocol:
+        if not moves:
             written = _rewrite(conversation, to_protocol, losses)
+            if isinstance(system := written.get("system"), list) and copy != _copied(body):
+                written["system"] = [part for part in system if dig(part, "text") != ""]
         else:
             row = row or _least_dialect(to_protocol, model)
             written = _write(conversation, target, row.dialect if row else Dialect(), losses)
@@ -76,17 +85,20 @@ def convert(
 
 def read_request(body: Any, protocol: str) -> Conversation:
     """A request in the neutral form. It shares nothing with `body`."""
-    source = _format(protocol)
-    try:
-        copy = json.loads(body if isinstance(body, bytes) else _as_bytes(body))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise LabkitError(f"The request is not JSON: {error}") from None
+    source, copy = _format(protocol), _copied(body)
     conversation = shapes.read(copy, [source.request])
     if not isinstance(conversation, Conversation):
         raise LabkitError("The request is not a JSON object")
     if all(copy.get(key) is None for key in source.signs):
         raise LabkitError(f"The request has no `{source.signs[0]}`, so it is not a {protocol} one")
     return conversation
+
+
+def _copied(body: Any) -> Any:
+    try:
+        return json.loads(body if isinstance(body, bytes) else _as_bytes(body))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise LabkitError(f"The request is not JSON: {error}") from None
 
 
 def _as_bytes(body: Any) -> bytes:

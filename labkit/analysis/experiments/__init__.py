@@ -1,0 +1,1 @@
+"""Whether a change helped, and why. docs/compare.md gives the method."""

@@ -1,0 +1,104 @@
+"""What lies behind a difference between two sets of runs."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from labkit.analysis.cache.breaks import cache_breaks
+from labkit.analysis.cache.changes import Sections, first_difference
+from labkit.analysis.cache.rules import rules_for
+from labkit.analysis.context.costs import context_costs
+from labkit.analysis.experiments.runs import Side, sides_of
+from labkit.analysis.quirks import find_quirks
+from labkit.analysis.spend import spend_change
+from labkit.billing.snapshots import SnapshotLike
+from labkit.threads.table import Calls, Threads
+from labkit.traffic import Traffic
+
+
+class Causes(NamedTuple):
+    """Dollars, tokens and counts are for one run on average."""
+
+    cost: pd.DataFrame  # the change in the cost, by cause
+    context: pd.DataFrame  # each kind and name of piece that changed, most grown first
+    text: pd.DataFrame  # where the two sides' first requests first differ
+    breaks: pd.DataFrame  # causes of cache breaks that became more frequent, with an example
+    quirks: pd.DataFrame  # quirks that only the later side shows
+
+
+def compare_causes(
+    before: Calls, after: Calls, *, snapshot: SnapshotLike = None, as_model: str | None = None
+) -> Causes:
+    """Why `compare` finds what it does: the cost's parts, the context, breaks and quirks."""
+    sources = [
+        s if isinstance(s, Traffic | Threads | pd.DataFrame) else list(s) for s in (before, after)
+    ]
+    old, new = sides_of(sources[0], sources[1], snapshot, as_model)
+    pieces, breaks = [], []
+    for source, side in zip(sources, (old, new), strict=True):
+        # Only a Traffic leads to a log's text, and only `threads` holds predicted counts.
+        calls = source if not side.threads.prompts else side.threads
+        runs = max(1, len(side.runs))
+        found = context_costs(calls, snapshot=snapshot, as_model=as_model)
+        sums = found.fillna({"name": ""}).groupby(["kind", "name"])[["tokens", "usd"]]
+        pieces.append(sums.sum(min_count=1) / runs)
+        breaks.append(
+            cache_breaks(calls, snapshot=snapshot, as_model=as_model).assign(each=1 / runs)
+        )
+    quirks = [find_quirks(s.turns if isinstance(s, Threads) else s) for s in sources]
+    return Causes(
+        _cost(old, new),
+        _grown(*pieces),
+        _text(old.threads, new.threads),
+        _new_breaks(*breaks),
+        _new_quirks(*quirks),
+    )
+
+
+def _cost(old: Side, new: Side) -> pd.DataFrame:
+    """The split is of sums, so the part that only more or fewer runs explain is taken out."""
+    change = spend_change(old.billed, new.billed)
+    usd, runs = change.causes["usd"].copy(), [max(1, len(side.runs)) for side in (old, new)]
+    usd["call count"] -= change.usd_before * (runs[1] / runs[0] - 1)
+    usd = usd[usd.abs() > 1e-12] / runs[1]
+    return usd.sort_values(key=abs, ascending=False).reset_index()
+
+
+def _grown(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    both = old.index.union(new.index)
+    old, new = (side.reindex(both, fill_value=0) for side in (old, new))
+    table = pd.DataFrame({"tokens_before": old["tokens"], "tokens_after": new["tokens"]}).round()
+    table["usd_change"] = new["usd"] - old["usd"]
+    growth = table["tokens_after"] - table["tokens_before"]
+    table = table.assign(growth=growth)[growth.abs() > 0.02 * table["tokens_before"] + 2]
+    ordered = table.sort_values(["usd_change", "growth"], ascending=False)
+    return ordered.drop(columns="growth").reset_index()
+
+
+def _text(old: Threads, new: Threads) -> pd.DataFrame:
+    rows = []
+    if old.prompts and new.prompts:
+        found = first_difference(_opening(old), _opening(new), rules_for("", ""))
+        rows = [(found.where, found.before, found.after)] if found else []
+    return pd.DataFrame(rows, columns=["where", "before", "after"])
+
+
+def _opening(threads: Threads) -> Sections:
+    prompt = threads.prompts[min(threads.prompts)]
+    return {"tools": prompt.tools, "system": prompt.system, "messages": prompt.messages}
+
+
+def _new_breaks(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    table = new.drop_duplicates("cause").set_index("cause")[["where", "before", "after"]]
+    was, now = (side.groupby("cause")["each"].sum() for side in (old, new))
+    counts = pd.DataFrame({"breaks_before": was, "breaks_after": now}).fillna(0)
+    counts["usd_lost"] = (new["usd_lost"] * new["each"]).groupby(new["cause"]).sum(min_count=1)
+    more = counts["breaks_after"] > counts["breaks_before"] + 1e-9
+    return counts[more].join(table).rename_axis("cause").reset_index()
+
+
+def _new_quirks(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    fresh = new[~new["quirk"].isin(old["quirk"])]
+    fresh = fresh.assign(calls=fresh.groupby("quirk")["quirk"].transform("size"))
+    columns = ["title", "severity", "calls", "evidence"]
+    return fresh.drop_duplicates("quirk")[columns].reset_index(drop=True)
