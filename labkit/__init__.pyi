@@ -10,6 +10,7 @@ from .analysis.cache import (
     move_vendor as move_vendor,
     simulate_cache as simulate_cache,
 )
+from .analysis.cache.simulator import cache_what_ifs as cache_what_ifs
 from .analysis.context.costs import (
     context_by_turn as context_by_turn,
     context_costs as context_costs,

@@ -133,6 +133,8 @@ def _obstacles(call: Call, options: Json) -> set[tuple[str, ...]]:
     except LabkitError as error:
         return {("cannot convert", "", str(error))}
     refused = {(change.path, change.reason) for change in done.changes if change.rejected}
+    if options["to_protocol"] != call.protocol:  # those fields are the conversion's, not the user's
+        refused = {("", f"it does not speak the {call.protocol} protocol")}
     lost = {(loss.path, loss.reason) for loss in done.losses} - refused
     return {
         (outcome, re.sub(r"\[\d+\]", "[]", path), reason)

@@ -47,13 +47,17 @@ def _sources(
         if required and not named:
             raise click.UsageError("Name a SOURCE (a file, folder or glob), or pass --local.")
         return named
+    return with_local_logs(named)
+
+
+def with_local_logs(named: tuple[str, ...]) -> tuple[str, ...]:
     from labkit.sources.agents.folders import local_logs
 
     found = [(agent, path) for agent, paths in local_logs().items() for path in paths]
     for agent, path in found:
         click.echo(one_line(f"--local found {agent} logs in {path}"), err=True)
     if not found:
-        nothing = "--local found no agent's logs in the usual folders (see docs/agents.md)"
+        nothing = "--local found no agent's logs in the usual folders (see docs/sources.md)"
         if not named:
             raise click.ClickException(nothing)
         click.echo(nothing, err=True)

@@ -119,6 +119,5 @@ class Statement:
             usd = bill_total(bill(self.billed, snapshot=self.prices, **options)).usd
             yield (
                 "llama.cpp stores every prompt but reports no cache writes. With its new prompt "
-                f"tokens billed as writes (--assume-writes), as in the notebooks, "
-                f"it is ${usd:,.4f}."
+                f"tokens billed as writes (--assume-writes), it is ${usd:,.4f}."
             )

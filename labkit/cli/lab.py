@@ -1,22 +1,42 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
-from labkit.reporting.workspace import copy_notebooks, open_jupyterlab
+from labkit.cli._options import (
+    as_model_option,
+    period_options,
+    provider_option,
+    snapshot_option,
+    with_local_logs,
+)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument(
     "arguments", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [--JUPYTER-OPTION...]"
 )
-def command(arguments: tuple[str, ...]) -> None:
+@click.option("--source", multiple=True, help="A file, folder or glob to analyse. Repeatable.")
+@click.option(
+    "--local", is_flag=True, help="Analyse the logs that agents keep in your home folder."
+)
+@provider_option
+@snapshot_option
+@as_model_option
+@period_options
+def command(arguments: tuple[str, ...], local: bool, **chosen: Any) -> None:
     """Copy the notebooks into DIR (default: lab) and open JupyterLab there.
 
-    A notebook that is already in DIR is never overwritten. Options such as --no-browser and
-    --port=8899 go to JupyterLab, after DIR.
+    The settings go into DIR/labkit.toml, which every notebook reads. A notebook that is already
+    in DIR is never overwritten. Options such as --no-browser and --port=8899 go to JupyterLab.
     """
+    from labkit.reporting.workspace import copy_notebooks, open_jupyterlab, save_settings
+
     named = bool(arguments) and not arguments[0].startswith("-")
     folder = Path(arguments[0] if named else "lab")
+    if local:
+        chosen["source"] = with_local_logs(chosen["source"])
+    save_settings(folder, {name: value for name, value in chosen.items() if value})
     copied, kept = copy_notebooks(folder)
     click.echo(f"{folder}: {len(copied)} notebooks copied, {len(kept)} of yours kept", err=True)
     open_jupyterlab(folder, arguments[named:])

@@ -4,7 +4,12 @@ from typing import Any
 
 import click
 
-from labkit.cli._options import columns_option, optional_sources_argument, provider_option
+from labkit.cli._options import (
+    columns_option,
+    optional_sources_argument,
+    period_options,
+    provider_option,
+)
 from labkit.reporting.notebooks import find
 from labkit.reporting.report import write_report
 
@@ -14,6 +19,7 @@ from labkit.reporting.report import write_report
 @click.option("--out", type=Path, default="report", show_default=True, help="The output folder.")
 @click.option("--only", multiple=True, help="Notebooks to run: numbers, names or paths, as 00,05.")
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="A parameter.")
+@period_options
 @provider_option
 @columns_option
 @click.option("--snapshot", multiple=True, help="A price snapshot's date or file, or an overlay.")

@@ -1,25 +1,33 @@
 """Read a run's traffic once for all its notebooks, and record what the run was made from."""
 
 import hashlib
+import logging
 import platform
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from labkit.analysis.context.profile import profile_of
+from labkit.analysis.timing.metrics import timed_turns
 from labkit.billing import load_snapshot
 from labkit.reporting.notebooks import shown
 from labkit.resources import bundled
 from labkit.traffic import load
-from labkit.views import privacy
+from labkit.traffic.loading import hand_over
+from labkit.views import page, privacy
 
 _PACKAGES = ("llm-labkit", "pandas", "numpy", "pyarrow", "matplotlib", "msgspec", "papermill")
-_BUNDLED = ("recordings", "constructed", "probes", "month")
+_BUNDLED = ("recordings", "constructed", "probes", "month", "agent-log", "bench")
 
 
 class Inputs(NamedTuple):
     turns_file: str | None
     files: list[dict[str, Any]]  # the name, size and hash of each
+    unfed: dict[str, dict[str, Any]]  # by bundled notebook: what it needs and the source lacks
 
 
 def read(parameters: Mapping[str, Any], turns_file: Path) -> Inputs:
@@ -27,12 +35,35 @@ def read(parameters: Mapping[str, Any], turns_file: Path) -> Inputs:
     source = parameters.get("source")
     sources = source or [bundled("data", name) for name in _BUNDLED]
     options = {name: parameters.get(name) for name in ("provider", "columns")}
-    traffic = load(sources, warn=False, **options)
-    if source:
-        traffic.to_parquet(turns_file)
-    privacy.configure(traffic.turns(), traffic.problems, redact=bool(parameters.get("redact")))
-    files = [{"source": privacy.name(path), **_fingerprint(path)} for path in traffic.files]
-    return Inputs(str(turns_file) if source else None, files)
+    whole = load(sources, warn=False, **options)
+    problems = whole.problems
+    traffic = whole.between(**{name: parameters.get(name) for name in ("since", "until", "tz")})
+    turns = traffic.turns()
+    privacy.configure(turns, problems, redact=bool(parameters.get("redact")))
+    with ThreadPoolExecutor(1) as pool:
+        fingerprints = pool.map(_fingerprint, traffic.files)
+        if source:
+            traffic.to_parquet(turns_file)
+            if not turns["has_request"].any():  # a request's hashes hold in one process only
+                profile_of(traffic)
+            hand_over(traffic, turns_file.with_suffix(".pickle"))
+        names = map(privacy.name, traffic.files)
+        files = [{"source": name, **rest} for name, rest in zip(names, fingerprints, strict=True)]
+    if not source:
+        return Inputs(None, files, {})
+    if turns.empty:
+        logging.getLogger("labkit").warning("Warning: no calls were found in this source.")
+    return Inputs(str(turns_file), files, _unfed(turns, parameters))
+
+
+def _unfed(turns: pd.DataFrame, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    needs = {
+        "01-wire-formats": (turns["has_request"].any(), "request bodies", "conversions"),
+        "02-stream-replay": (turns["has_body"].any(), "streams", "a replay"),
+        "04-ttft-per-turn": (len(timed_turns(turns)), "durations", "where the time went"),
+        "11-compare": (parameters.get("baseline"), "baseline", "a comparison"),
+    }
+    return {name: page.lacking(*words) for name, (held, *words) in needs.items() if not held}
 
 
 def _fingerprint(path: Path) -> dict[str, Any]:

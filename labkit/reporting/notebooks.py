@@ -16,11 +16,14 @@ import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from tqdm import tqdm
+from traitlets import Unicode
 from traitlets.config import Config
 
 from labkit.records import LabkitError
 from labkit.resources import bundled
 from labkit.views.page import FIGURES_TYPE
+from labkit.views.privacy import is_public_model
+from labkit.views.settings import SAVED, SCRATCH
 
 CELL_TIMEOUT = 900  # seconds
 MAX_KERNELS = 8  # each holds a copy of the turns table
@@ -35,6 +38,12 @@ class Run:
     def outputs(self) -> Iterable[Any]:
         return (output for cell in self.notebook.cells for output in cell.get("outputs", ()))
 
+    def text(self) -> str:
+        """As a file, without the charts' vectors, which only a report's page uses."""
+        for output in self.outputs():
+            output.get("metadata", {}).pop("svg", None)
+        return nbformat.writes(self.notebook)
+
     @property
     def figures(self) -> dict[str, float | None]:
         """What the notebook passed to `views.headline`."""
@@ -43,7 +52,7 @@ class Run:
 
 
 def find(names: Iterable[str] = ()) -> list[Path]:
-    """Notebooks by number, name or path; with no names, all the bundled ones."""
+    """Notebooks by number, name or path; with no names, the numbered ones that are bundled."""
     known = sorted(bundled("notebooks").glob("*.ipynb"))
     found = []
     for name in (part.strip() for text in names for part in text.split(",")):
@@ -56,7 +65,9 @@ def find(names: Iterable[str] = ()) -> list[Path]:
             choices = ", ".join(path.stem for path in known)
             raise LabkitError(f"no notebook {name!r}; give a path or one of {choices}")
         found += matches
-    return list({path.stem: path for path in found}.values()) or known
+    return list({path.stem: path for path in found}.values()) or [
+        p for p in known if p.stem[0].isdigit()
+    ]
 
 
 def declared(path: Path) -> set[str]:
@@ -71,7 +82,7 @@ def declared(path: Path) -> set[str]:
 
 def check_parameters(paths: Sequence[Path], names: Iterable[str]) -> None:
     """A misspelt parameter would change nothing, so it is refused."""
-    known = {"source", "provider", "columns", "redact"}.union(*map(declared, paths))
+    known = {*SAVED, "redact"}.union(*map(declared, paths))
     if unknown := sorted(set(names) - known):
         raise LabkitError(
             f"no chosen notebook has the parameter {unknown[0]!r}; they have "
@@ -79,12 +90,15 @@ def check_parameters(paths: Sequence[Path], names: Iterable[str]) -> None:
         )
 
 
-def run_all(jobs: Sequence[tuple[Path, Mapping[str, Any]]]) -> list[Run]:
-    """Run each notebook with its parameters, a kernel a core. A failure stops only its own run."""
+def run_all(jobs: Sequence[tuple[Path, Mapping[str, Any]]], scratch: str = "") -> list[Run]:
+    """Run each notebook with its parameters, a kernel a core. A failure stops only its own run.
+
+    `scratch` is the private folder in which `inputs.read` left the traffic.
+    """
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_KERNELS))
     try:
-        futures = [pool.submit(_run, path, parameters) for path, parameters in jobs]
+        futures = [pool.submit(_run, path, parameters, scratch) for path, parameters in jobs]
         for _ in tqdm(as_completed(futures), total=len(jobs), unit="notebook"):
             pass
     finally:
@@ -92,7 +106,7 @@ def run_all(jobs: Sequence[tuple[Path, Mapping[str, Any]]]) -> list[Run]:
     return [future.result() for future in futures]
 
 
-def _run(path: Path, parameters: Mapping[str, Any]) -> Run:
+def _run(path: Path, parameters: Mapping[str, Any], scratch: str) -> Run:
     known = declared(path)
     given = {name: value for name, value in parameters.items() if name in known}
     with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
@@ -108,8 +122,8 @@ def _run(path: Path, parameters: Mapping[str, Any]) -> Run:
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 execution_timeout=CELL_TIMEOUT,
-                kernel_manager_class=_OwnKernel,
-                config=_sockets(Path(folder)),
+                kernel_manager_class=OwnKernel,
+                config=_configuration(Path(folder), scratch),
             )
         except papermill.PapermillExecutionError as failure:
             error = f"{failure.ename}: {failure.evalue}"
@@ -122,20 +136,23 @@ def _run(path: Path, parameters: Mapping[str, Any]) -> Run:
     return Run(path.stem, notebook, error)
 
 
-class _OwnKernel(AsyncKernelManager):
+class OwnKernel(AsyncKernelManager):
     """Runs this interpreter, whatever a `python3` kernelspec of the user's points to."""
+
+    scratch = Unicode(config=True)
 
     @property
     def kernel_spec(self) -> KernelSpec:
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         argv.append("--log-level=CRITICAL")  # else it logs the interrupt that shuts it down
-        return KernelSpec(argv=argv, language="python")
+        environment = {SCRATCH: self.scratch.replace("$", "$$")} if self.scratch else {}
+        return KernelSpec(argv=argv, language="python", env=environment)
 
 
-def _sockets(folder: Path) -> Config:
+def _configuration(folder: Path, scratch: str) -> Config:
     """Sockets in a private folder where the system has them: parallel kernels race for ports."""
     settings = {} if os.name == "nt" else {"transport": "ipc", "ip": str(folder / "kernel")}
-    return Config({"KernelManager": settings})
+    return Config({"KernelManager": settings, "OwnKernel": {"scratch": scratch}})
 
 
 def shown(parameters: Mapping[str, Any], *, redact: bool) -> dict[str, Any]:
@@ -148,7 +165,9 @@ def shown(parameters: Mapping[str, Any], *, redact: bool) -> dict[str, Any]:
 
 
 def _is_safe(name: str, value: Any) -> bool:
-    pattern = r"([\w-]+/)?[\w.-]+" if name in ("as_model", "provider") else r"\d{4}-\d\d-\d\d"
+    if name == "as_model" and isinstance(value, str):
+        return is_public_model(value)
+    pattern = r"([\w-]+/)?[\w.-]+" if name in ("tz", "provider") else r"\d{4}-\d\d-\d\d"
     return (
         value is None or isinstance(value, int | float) or bool(re.fullmatch(pattern, str(value)))
     )

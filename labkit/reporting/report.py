@@ -2,39 +2,68 @@
 
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import nbformat
 import pandas as pd
 
 from labkit.reporting import folder, inputs, notebooks, site
 from labkit.reporting.notebooks import Run
-from labkit.views import page, privacy
+from labkit.views import page, privacy, tables
+
+# The figure that is above zero where a page has a finding. Such pages come first.
+_FINDINGS = ("usd", "breaks", "slow_turns", "quirks", "retried", "faulty", "worse")
 
 
 def write_report(paths: Sequence[Path], parameters: Mapping[str, Any], out: Path) -> list[Run]:
-    """Write index.html, run.json and a notebook for each of `paths`, even when some fail."""
+    """Write index.html, run.json and a notebook for each of `paths`, even when some fail.
+
+    Of several notebooks, one that the source plainly cannot feed is not run.
+    """
     notebooks.check_parameters(paths, parameters)
     with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
         read = inputs.read(parameters, Path(scratch, "turns.parquet"))
         record = inputs.record(parameters, read)
         folder.check(out, ["index.html", "run.json", *(path.name for path in paths)])
+        unfed = {p: read.unfed[p.stem] for p in paths[1:] if p.stem in read.unfed}
         given = {**parameters, "turns_file": read.turns_file}
-        runs = notebooks.run_all([(path, given) for path in paths])
+        runs = notebooks.run_all([(path, given) for path in paths if path not in unfed], scratch)
     record["notebooks"] = {run.name: {"error": run.error, **run.figures} for run in runs}
-    names = [run.name for run in runs]
-    pages = [site.notebook_page(run, names) for run in runs]
-    files = {f"{run.name}.ipynb": nbformat.writes(run.notebook) for run in runs}
+    record["notebooks"] |= {p.stem: {"error": None, "lacks": x["lack"]} for p, x in unfed.items()}
+    privacy.configure()  # the record's names are already aliases where they must be
+    lacks = [*unfed.values(), *(lack for run in runs for lack in site.lacks_of(run))]
+    others = sorted(filter(site.has_something_to_say, runs[1:]), key=_has_no_finding)
+    pages = site.pages_of([runs[0], *others], _cannot_show(lacks))
+    files = {"index.html": site.render("labkit report", [*pages, _about(record)])}
+    files |= {f"{run.name}.ipynb": run.text() for run in runs}
     files["run.json"] = json.dumps(record, indent=1, default=str)
-    files["index.html"] = site.render("labkit report", [*pages, _about(record)])
     folder.replace(out, files)
     return runs
 
 
+def _has_no_finding(run: Run) -> bool:
+    is_example = any(output.get("metadata", {}).get("is_example") for output in run.outputs())
+    return is_example or not (run.error or any(run.figures.get(name) for name in _FINDINGS))
+
+
+def _cannot_show(lacks: Sequence[Mapping[str, Any]]) -> str:
+    """One line for each thing that the source lacks."""
+    grouped: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in [each for each in lacks if each["lack"] == "calls"] or lacks:
+        grouped[each["lack"], each["how"]].append(each["to_show"])
+    with page.captured() as pieces:
+        if grouped:
+            page.heading("What this source cannot show")
+        for (lack, how), topics in grouped.items():
+            shown = " or ".join(dict.fromkeys(topics))
+            words = "It holds **no {lack}**, so it cannot show {shown}. {how:own}"
+            page.say(words, lack=lack, shown=shown, how=how)
+    return "".join(piece.html for piece in pieces)
+
+
 def _about(record: Mapping[str, Any]) -> site.Page:
-    privacy.configure()  # the record's names are already aliases where they must be
     with page.captured() as pieces:
         page.heading("What was this report made from?", level=1)
         page.say("The same record is in `run.json`, beside the executed notebooks.")
@@ -42,7 +71,7 @@ def _about(record: Mapping[str, Any]) -> site.Page:
             if record[title]:
                 page.heading(title.capitalize())
                 rows = {name: str(value) for name, value in record[title].items()}
-                page.table(pd.DataFrame(rows.items(), columns=["name", "setting"]))
+                tables.table(pd.DataFrame(rows.items(), columns=["name", "setting"]))
         page.heading("Inputs")
-        page.table(pd.DataFrame(record["inputs"]).rename(columns={"source": "file"}), rows=200)
-    return site.Page("about", "About this run", "".join(pieces))
+        tables.table(pd.DataFrame(record["inputs"]).rename(columns={"source": "file"}))
+    return site.Page("about", "About this run", "".join(piece.html for piece in pieces))

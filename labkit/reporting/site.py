@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,10 @@ import jinja2
 from nbconvert.filters import markdown2html_mistune, strip_ansi
 
 from labkit.reporting.notebooks import Run
+
+_LINK = re.compile(r'<a href="(?:([\w-]+)\.ipynb)?(?:#([^"]*))?">(.*?)</a>')
+_MOVED = ("caveat", "missing", "answer", "empty")  # the roles of outputs that leave their place
+_LABELS = {"ttft-per-turn": "Slow turns", "transport-quirks": "Quirks"}
 
 
 class Page(NamedTuple):
@@ -24,38 +28,91 @@ def render(title: str, pages: Sequence[Page]) -> str:
     return jinja2.Template(text, autoescape=True).render(title=title, pages=pages)
 
 
-def notebook_page(run: Run, others: Collection[str]) -> Page:
-    """`others` names the notebooks in the same file; a link to any other becomes plain text."""
+def has_something_to_say(run: Run) -> bool:
+    return bool(run.error) or not any(lack["page"] for lack in lacks_of(run))
+
+
+def lacks_of(run: Run) -> list[dict[str, Any]]:
+    """What the notebook said that its source cannot show."""
+    return [output.metadata["missing"] for output in run.outputs() if _role(output) == "missing"]
+
+
+def pages_of(runs: Sequence[Run], after_first: str = "") -> list[Page]:
+    """A page for each run. A caveat stands only on the first page that makes it."""
+    said: set[str] = set()
+    pages: list[Page] = []
+    for run in runs:
+        markup = "".join(_sections(run))
+        caveats = [o.data["text/html"] for o in run.outputs() if _role(o) == "caveat"]
+        if new := [caveat for caveat in dict.fromkeys(caveats) if caveat not in said]:
+            markup += f"<h2>What these figures assume</h2>{''.join(new)}"
+            said.update(new)
+        if run.error:
+            markup = (
+                f'<p class="failed">This notebook stopped: {html.escape(run.error)}</p>{markup}'
+            )
+        markup = re.sub(r'<a class="anchor-link".*?</a>', "", markup + after_first * (not pages))
+        markup = re.sub(r'(<h\d id=")', lambda m, name=run.name: f"{m[1]}{name}--", markup)  # type: ignore[misc]
+        words = re.sub(r"^\d+-", "", run.name)
+        label = _LABELS.get(words, words.replace("-", " ").capitalize())
+        pages.append(Page(run.name, label, markup, bool(run.error)))
+    return [page._replace(markup=_linked(page, pages)) for page in pages]
+
+
+def _linked(page: Page, pages: Sequence[Page]) -> str:
+    """Links between notebooks become anchors. A sentence that only points to nothing goes."""
+    markups = {each.name: each.markup for each in pages}
 
     def link(match: re.Match[str]) -> str:
-        name, heading, text = match[1] or run.name, match[2], match[3]
-        anchor = name + (f"--{heading[1:]}" if heading else "")
-        return f'<a href="#{anchor}">{text}</a>' if name in others else text
+        name, text = match[1] or page.name, match[3]
+        if name not in markups:
+            return "" if text.endswith(".") else text
+        anchor = f"{name}--{match[2]}"
+        is_there = f'id="{anchor}"' in markups[name]
+        return f'<a href="#{anchor if is_there else name}">{text}</a>'
 
-    markup = "".join(piece for cell in run.notebook.cells for piece in _cell(cell))
-    markup = re.sub(r'<a class="anchor-link".*?</a>', "", markup)
-    markup = re.sub(r'(<h\d id=")', lambda match: f"{match[1]}{run.name}--", markup)
-    markup = re.sub(r'<a href="(?:([\w-]+)\.ipynb)?(#[^"]*)?">(.*?)</a>', link, markup)
-    if run.error:
-        markup = f'<p class="failed">This notebook stopped: {html.escape(run.error)}</p>{markup}'
-    number, _, words = run.name.partition("-")
-    label = f"{number} {words.replace('-', ' ')}" if number.isdigit() else run.name
-    return Page(run.name, label, markup, bool(run.error))
+    return _LINK.sub(link, page.markup)
+
+
+def _sections(run: Run) -> Iterator[str]:
+    """The title, the answer, and then each section that has something left to show."""
+    sections: list[list[Any]] = [[]]
+    for cell in run.notebook.cells:
+        if cell.cell_type == "markdown" and cell.source.startswith("## "):
+            sections.append([])
+        if "papermill-error-cell-tag" not in cell.metadata.get("tags", ()):
+            sections[-1].append(cell)
+    yield from (piece for cell in sections[0] for piece in _cell(cell))
+    if not any(_role(output) == "glance" for output in run.outputs()):
+        yield from (o.data["text/html"] for o in run.outputs() if _role(o) == "answer")
+    for cells in sections[1:]:
+        code = [cell for cell in cells if cell.cell_type == "code"]
+        if not code or any(_output(output) for cell in code for output in cell.outputs):
+            yield from (piece for cell in cells for piece in _cell(cell))
 
 
 def _cell(cell: Any) -> Iterator[str]:
     if cell.cell_type == "code":
         yield f'<pre class="code">{html.escape(cell.source)}</pre>'
         yield from map(_output, cell.outputs)
-    elif "papermill-error-cell-tag" not in cell.metadata.get("tags", ()):
+    else:
         yield markdown2html_mistune(cell.source)
+
+
+def _role(output: Any) -> str | None:
+    return output.get("metadata", {}).get("labkit")
 
 
 def _output(output: Any) -> str:
     data = output.get("data", {})
+    if _role(output) in _MOVED:
+        return ""
     if "image/png" in data:
         alt = html.escape(output.metadata.get("image/png", {}).get("alt", "Chart"))
-        return f'<img alt="{alt}" src="data:image/png;base64,{data["image/png"]}">'
+        image = f'<img alt="{alt}" src="data:image/png;base64,{data["image/png"]}">'
+        svg = output.metadata.get("svg")
+        save = f'<a download="chart.svg" href="data:image/svg+xml;base64,{svg}">Save as SVG</a>'
+        return f"<figure><div>{image}</div>{save if svg else ''}</figure>"
     if "text/html" in data:
         return data["text/html"]
     text = output.get("text") or data.get("text/plain") or "\n".join(output.get("traceback", ()))

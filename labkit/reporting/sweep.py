@@ -1,22 +1,24 @@
 """Run notebooks over a grid of parameters, and collect their headline figures."""
 
 import json
+import os
 import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import product
 from math import prod
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import nbformat
 import pandas as pd
 
 from labkit.records import LabkitError
 from labkit.reporting import folder, inputs, notebooks, site
 from labkit.spreadsheet import to_csv
-from labkit.views import charts, page, privacy
+from labkit.views import charts, page, privacy, tables, wording
+from labkit.views.bills import bar_text
 
 MAX_RUNS = 1000
 MAX_BARS = 60
@@ -76,13 +78,15 @@ def write_sweep(grid: Grid, out: Path, *, redact: bool) -> pd.DataFrame:
     with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
         read: dict[str, inputs.Inputs] = {}
         prepared = [_prepare(point, read, Path(scratch)) for point, _ in jobs]
-        runs = notebooks.run_all([(j[1], p[0]) for j, p in zip(jobs, prepared, strict=True)])
+        runs = notebooks.run_all(
+            [(j[1], p[0]) for j, p in zip(jobs, prepared, strict=True)], scratch
+        )
     settings = _settings([point for point, _ in jobs], redact=redact)
     results = pd.DataFrame(
         {"run": n, "notebook": run.name, **setting, **run.figures}
         for n, (run, setting) in enumerate(zip(runs, settings, strict=True), 1)
     ).assign(error=[run.error for run in runs])
-    files = {name: nbformat.writes(run.notebook) for name, run in zip(names, runs, strict=True)}
+    files = {name: run.text() for name, run in zip(names, runs, strict=True)}
     records = {name: record for name, (_, record) in zip(names, prepared, strict=True)}
     files["run.json"] = json.dumps(records, indent=1, default=str)
     files["results.csv"] = to_csv(results)
@@ -95,7 +99,12 @@ def _prepare(
     point: Mapping[str, Any], read: dict[str, inputs.Inputs], scratch: Path
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """A run's parameters and its record. Each source is read once, however many runs use it."""
-    key = repr([point.get(name) for name in ("source", "provider", "columns", "redact")])
+    key = repr(
+        [
+            point.get(name)
+            for name in ("source", "provider", "columns", "redact", "since", "until", "tz")
+        ]
+    )
     try:
         if key not in read:
             read[key] = inputs.read(point, scratch / f"{len(read)}.parquet")
@@ -130,32 +139,59 @@ def _summary(results: pd.DataFrame, settings: list[dict[str, str]], figure: str)
             failed=failed.sum(),
         )
         if figure in results and results[figure].notna().any():
-            _bars(results, ["notebook", *settings[0]], figure)
+            names = _run_names(results, ["notebook", *settings[0]])
+            _say_cheapest(results, names)
+            _bars(results, names, figure)
         else:
             page.say("No run gave the figure {figure}. Set `chart` to a column.", figure=figure)
         shown = results.rename(columns={"source": "traffic"}).dropna(axis=1, how="all")
-        page.table(shown, rows=MAX_RUNS)
-    return site.Page("sweep", "Results", "".join(pieces))
+        tables.table(shown, rows=MAX_RUNS)
+    return site.Page("sweep", "Results", "".join(piece.html for piece in pieces))
 
 
-def _bars(results: pd.DataFrame, parameters: list[str], figure: str) -> None:
-    varied = [name for name in parameters if results[name].nunique() > 1]
+def _run_names(results: pd.DataFrame, parameters: list[str]) -> pd.Series:
+    """Each run's number and the settings that vary, without the folders that they all share."""
+    parts = []
+    for values in (results[name] for name in parameters if results[name].nunique() > 1):
+        shared = commonprefix(list(values)).rfind(os.sep) + 1
+        parts.append(values.str[shared:])
+    settings = [", ".join(row) for row in zip(*parts, strict=True)] or [""] * len(results)
+    return results["run"].astype(str) + ": " + settings
+
+
+def _say_cheapest(results: pd.DataFrame, names: pd.Series) -> None:
+    """A run that leaves more calls unpriced than another is not cheaper for that."""
+    priced = results.reindex(columns=["usd", "unpriced"]).dropna(subset="usd").fillna(0)
+    if len(priced):
+        whole = priced[priced["unpriced"] == priced["unpriced"].min()]
+        page.answer(
+            "The cheapest is run **{name}**, at **{usd:usd}**."
+            + " Its figure leaves out {unpriced:#call} with no price."
+            * bool(whole["unpriced"].any())
+            + " Runs that failed or price fewer calls are not ranked: {n:,}."
+            * (len(whole) < len(results)),
+            name=names[whole["usd"].idxmin()],
+            usd=whole["usd"].min(),
+            unpriced=whole["unpriced"].min(),
+            n=len(results) - len(whole),
+        )
+
+
+def _bars(results: pd.DataFrame, names: pd.Series, figure: str) -> None:
     head, money = results.head(MAX_BARS), figure.startswith("usd")
     axes = charts.chart(
         f"{'The bill' if figure == 'usd' else figure} in each run",
         x="US dollars" if money else figure.replace("_", " "),
-        y=", ".join(["Sweep run", *varied]) if len(head) > 8 else "Sweep run",
+        y="Sweep run",
         height=1.4 + 0.28 * len(head),
         grid="x",
     )
     bars = axes.barh(range(len(head)), head[figure].astype(float).fillna(0))
-    texts = [page.formatted(value, "usd" if money else "") for value in head[figure]]
+    texts = list(map(wording.formatted, head[figure]))
+    if money:
+        texts = list(map(bar_text, head[figure], head.reindex(columns=["unpriced"])["unpriced"]))
     axes.bar_label(bars, pd.Series(texts).mask(head["error"].notna(), "failed"), padding=3)
-    labels = [
-        f"{row['run']}: " + ", ".join(Path(row[name]).name for name in varied)
-        for _, row in head.iterrows()
-    ]
-    axes.set_yticks(range(len(head)), [charts.label(text, 64) for text in labels])
+    axes.set_yticks(range(len(head)), [charts.label(text, 64) for text in names[head.index]])
     axes.set_ylim(len(head) - 0.4, -0.6)
-    axes.margins(x=0.15)
+    axes.margins(x=0.3)
     charts.show(axes, f"The first {len(head)} of {len(results)} runs." * (len(results) > MAX_BARS))

@@ -3,11 +3,14 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from labkit.resources import bundled
+from labkit.views import settings as lab_settings
 
+START = "start-here.ipynb"
 _SETTINGS = (
     "--ip=127.0.0.1",
     # These three would make JupyterLab call out for news, updates and extensions.
@@ -15,6 +18,25 @@ _SETTINGS = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 )
+
+
+def save_settings(folder: Path, chosen: Mapping[str, Any]) -> None:
+    """Paths are stored whole, since the notebooks run in `folder`."""
+    if not chosen:
+        return
+    lab_settings.check(chosen)
+    paths = {
+        "source": [_whole(source) for source in chosen.get("source", ())],
+        "snapshot": [_whole(s) if Path(s).exists() else s for s in chosen.get("snapshot", ())],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    lab_settings.save(folder, {name: paths.get(name, value) for name, value in chosen.items()})
+
+
+def _whole(source: str) -> str:
+    """Of NAME=PATH, only the path changes."""
+    name, mark, path = ("", "", source) if Path(source).exists() else source.rpartition("=")
+    return f"{name}{mark}{Path(path).expanduser().absolute()}"
 
 
 def copy_notebooks(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -36,6 +58,8 @@ def open_jupyterlab(folder: Path, options: Sequence[str]) -> None:
     settings = [setting for setting in _SETTINGS if setting.partition("=")[0] not in given]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         settings.append("--allow-root")  # as in a container
+    if "--LabApp.default_url" not in given and (folder / START).exists():
+        settings.append(f"--LabApp.default_url=/lab/tree/{START}")
     os.chdir(folder)
     command = [sys.executable, "-P", "-m", "jupyterlab", *settings, *options]
     os.execve(sys.executable, command, os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"})

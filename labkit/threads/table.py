@@ -15,7 +15,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -27,6 +26,7 @@ from labkit.threads.by_content import Link, Linker
 from labkit.threads.by_counts import previous_by_counts
 from labkit.threads.prompts import Prompt, PromptReader
 from labkit.traffic import Traffic, calls_of, turns_of
+from labkit.traffic.loading import remembered
 
 T = TypeVar("T")
 Place = tuple[str, int]  # a call's source and exchange
@@ -59,7 +59,6 @@ class _Read(NamedTuple):
 
 
 _Reads = dict[Place, list[_Read]]
-_remembered: WeakKeyDictionary[Traffic, tuple[pd.DataFrame, _Reads, Threads]] = WeakKeyDictionary()
 
 
 def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Threads:
@@ -143,14 +142,16 @@ def reports_cache(turns: pd.DataFrame) -> pd.Series:
 
 
 def _of_traffic(traffic: Traffic) -> tuple[pd.DataFrame, _Reads, Threads]:
-    turns = traffic.turns()
-    if traffic not in _remembered or not _remembered[traffic][0].equals(turns):
-        reads = _read_all(traffic, turns)
-        _remembered[traffic] = turns, reads, _thread(turns, reads)
-    turns, reads, threads = _remembered[traffic]
+    turns, reads, threads = remembered(traffic, _threaded)
     # Copies, so that a caller who adds a column changes nobody else's table.
     tables = threads.turns.copy(deep=False), threads.table.copy(deep=False)
     return turns, reads, Threads(*tables, threads.prompts, threads.diagnostics)
+
+
+def _threaded(traffic: Traffic) -> tuple[pd.DataFrame, _Reads, Threads]:
+    turns = traffic.turns()
+    reads = _read_all(traffic, turns)
+    return turns, reads, _thread(turns, reads)
 
 
 def _read_all(calls: Iterable[Call], turns: pd.DataFrame) -> _Reads:

@@ -1,10 +1,11 @@
 """Put the rows of every source into one table."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ class Combined:
     formats: dict[str, str]
     # By the place of a file among the sources: the places of its generation calls that are copies.
     copies: dict[int, set[int]]
+    derived: dict[Any, Any] = field(default_factory=dict)  # see `loading.remembered`
 
     @cached_property
     def turns(self) -> pd.DataFrame:

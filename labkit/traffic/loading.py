@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 Stamp = tuple[int, int]  # a file's size and the time of its last change
+_handed_over: list[tuple[list[Job], tuple[list[Stamp], Combined] | None]] = []
 
 
 def load(
@@ -206,6 +208,9 @@ class Traffic:
     def _combined(self) -> Combined:
         """Read everything, and again only when a file has changed."""
         stamps = list(map(stamp, self._jobs))
+        for jobs, read in _handed_over:
+            if jobs == self._jobs and read and not self._tables:
+                return read[1]  # even if a log has grown since, so that all pages agree
         if self._cache is None or self._cache[0] != stamps:
             with mapping(scan, self._jobs, [size for size, _ in stamps]) as scans:
                 from labkit.traffic.combine import combine
@@ -217,6 +222,24 @@ class Traffic:
         if problems and self._warn:
             self._warn = False
             warnings.warn(f"{summary(problems)}; `.problems` lists all", stacklevel=3)
+
+
+def remembered(traffic: Traffic, make: Callable[[Traffic], R]) -> R:
+    """`make(traffic)`, worked out once for as long as the files stay as they are."""
+    derived, key = traffic._combined().derived, (make.__module__, make.__name__, traffic.period)
+    if key not in derived:
+        derived[key] = make(traffic)
+    return derived[key]
+
+
+def hand_over(traffic: Traffic, path: Path) -> None:
+    """Keep all that was read and remembered, for other processes of this run to `take_over`."""
+    path.write_bytes(pickle.dumps((traffic._jobs, traffic._cache)))
+
+
+def take_over(path: Path) -> None:
+    """Only for a file that `hand_over` wrote in a private folder: a pickle can run code."""
+    _handed_over[:] = [pickle.loads(path.read_bytes())]
 
 
 def _calls(job: Job, frame: Any, problems: list[tuple[str, int | None, str]]) -> Iterator[Call]:

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from labkit.views.charts import COLOURS, chart, label, show
+from labkit.views.charts import COLOURS, chart, finished, label
 
 _NAMED = 8  # breaks whose cause is written beside them
 
 
 def cache_chart(
-    conversations: Mapping[str, pd.DataFrame], breaks: pd.DataFrame, title: str, origin: str
-) -> None:
+    conversations: Mapping[str, pd.DataFrame],
+    breaks: pd.DataFrame,
+    title: str = "Cache hits",
+    origin: str = "",
+) -> Axes:
     """A line of hit rates for each table of threaded turns, with the `breaks` in it marked."""
     axes = chart(title, x="Turn", y="Prompt tokens read from cache")
     for width, (name, turns) in zip((3.5, 2, 1.5, 1), conversations.items(), strict=False):
@@ -30,4 +34,4 @@ def cache_chart(
             axes.annotate(row.cause, place, (9, -3), textcoords="offset points", color=red)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(-0.05, 1.05)
-    show(axes, origin)
+    return finished(axes, origin)

@@ -1,20 +1,25 @@
 """The one style that every chart shares."""
 
 import base64
+import html
 import io
+import os
+import textwrap
 import warnings
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import matplotlib as mpl
-from IPython.display import display
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
-from labkit.views import page, privacy
+from labkit.views import page, scope
+from labkit.views.settings import SCRATCH
+from labkit.views.wording import shortened
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = {
@@ -28,6 +33,7 @@ COLOURS = {
     "yellow": "#f0e442",
 }
 _CJK = ("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Hiragino Sans", "Microsoft YaHei")
+_shown_in: WeakKeyDictionary[Axes, object] = WeakKeyDictionary()
 
 
 @cache
@@ -50,6 +56,8 @@ def _style() -> dict[Any, Any]:
         "axes.formatter.limits": (-7, 10),
         "grid.color": "#e4e4e4",
         "legend.frameon": False,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "labkit",
         "date.converter": "concise",
     }
 
@@ -74,12 +82,12 @@ def label(value: object, limit: int = 40) -> str:
         font_manager.findfont(font_manager.FontProperties(family=[family])) for family in _fonts()
     ]
     fonts = [font_manager.get_font(path) for path in paths]
-    text = " ".join(privacy.plain(value, limit).split())
+    text = " ".join(shortened(value, limit).split())
     return "".join(c if any(f.get_char_index(ord(c)) for f in fonts) else "?" for c in text)
 
 
-def render(axes: Axes, origin: str = "") -> bytes:
-    """The chart as a PNG, with a legend for labelled artists and a line that names the data."""
+def render(axes: Axes, origin: str = "", kind: str = "png") -> bytes:
+    """The chart as a PNG or an SVG, with its legend and a line that names the data."""
     figure = axes.get_figure(root=True)
     assert figure is not None
     handles = {
@@ -90,21 +98,45 @@ def render(axes: Axes, origin: str = "") -> bytes:
     if handles and not figure.legends and not axes.get_legend():
         axes.legend(handles.values(), handles.keys(), loc="upper left", bbox_to_anchor=(1.01, 1))
     if origin:
-        figure.supxlabel(label(origin, 150), x=0.01, ha="left", fontsize=8, color="#666666")
+        lines = textwrap.fill(label(origin, 280), 145)
+        figure.supxlabel(lines, x=0.01, ha="left", fontsize=8, color="#666666")
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format="png", metadata={"Software": None})
+        unsigned = {"Software": None} if kind == "png" else {"Date": None, "Creator": None}
+        figure.savefig(buffer, format=kind, metadata=unsigned)
     return buffer.getvalue()
 
 
-def show(axes: Axes, origin: str) -> None:
-    """Show a chart. `origin` says where its numbers came from, as `Lab.origin` does."""
-    image = base64.b64encode(render(axes, origin)).decode()
-    figure = axes.get_figure(root=True)
+def show(axes: Axes, origin: str = "") -> None:
+    """Show a chart, over a line that says where its numbers came from: by default, the page's."""
+    now, figure = scope.current, axes.get_figure(root=True)
+    if now.example_in is not None and now.example_in is page.destination():
+        origin = origin or "An example on other bundled data."
+    elif now.source:
+        origin = origin or f"Source: {now.source}; {now.origin}."
+    png = base64.b64encode(render(axes, origin)).decode()
     title = figure.get_suptitle() if figure else ""
-    if page.capturing():
-        page.emit(f'<img style="max-width:100%" src="data:image/png;base64,{image}">', title)
-    else:
-        bundle = {"image/png": image, "text/plain": f"Chart: {title}"}
-        display(bundle, raw=True, metadata={"image/png": {"alt": title}})
+    metadata: dict[str, Any] = {"image/png": {"alt": title}}
+    if SCRATCH in os.environ:  # a report offers each chart as vectors too
+        figure.set_layout_engine("none")  # type: ignore[union-attr]
+        metadata["svg"] = base64.b64encode(render(axes, kind="svg")).decode()
+    markup = (
+        f'<img style="max-width:100%" alt="{html.escape(title)}" src="data:image/png;base64,{png}">'
+    )
+    page.put(page.Piece(markup, f"Chart: {title}", metadata, png))
+    _shown_in[axes] = page.destination()
+
+
+def show_once(axes: Axes) -> None:
+    """For a chart that ends a cell. pyplot shows its own figures."""
+    has_shown = axes in _shown_in and _shown_in[axes] is page.destination()
+    if not has_shown and axes.figure.canvas.manager is None:
+        show(axes)
+
+
+def finished(axes: Axes, origin: str) -> Axes:
+    """A chart that is given its `origin` is shown at once."""
+    if origin:
+        show(axes, origin)
+    return axes

@@ -1,99 +1,172 @@
-"""Sentences and tables. A value passed in stays text: never HTML, Markdown or TeX."""
+"""What a notebook says: sentences, caveats, its answer, and what its source cannot show.
 
-import html
-import math
-import re
-from collections.abc import Iterator, Mapping
+Each output's metadata holds its role under "labkit", which is how the report finds them.
+"""
+
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from string import Formatter
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from labkit.records.card import as_html
-from labkit.views import privacy
-from labkit.wire.finish import FINISHES
+from labkit.views import scope
+from labkit.views.wording import escape, sentence
 
 FIGURES_TYPE = "application/vnd.labkit.figures+json"
-_captures: list[list[str]] = []
+
+_RECORD = "point your client at `labkit record --upstream URL --out run.jsonl`"
+_REMEDIES = {
+    "calls": "Check the source and the dates.",
+    "request bodies": f"Agent logs and usage exports keep none; to get some, {_RECORD}.",
+    "response bodies": f"Agent logs and usage exports keep none; to get some, {_RECORD}.",
+    "response headers": f"To keep them, {_RECORD}.",
+    "streams": f"To keep some, {_RECORD} and ask for a stream.",
+    "durations": f"To measure them, {_RECORD}.",
+    "first-token times": f"To measure them, {_RECORD} and ask for a stream.",
+    "chunk times": f"To measure them, {_RECORD} and ask for a stream.",
+    "cache counts": "They come with the usage of each call, from providers that have a cache.",
+    "priced calls": "Set `as_model` to a listed model, or `snapshot` to an overlay with its rates.",
+    "priced conversations": "They need two turns, and a model with a price or `as_model`.",
+    "prompts or replies": "Agent logs and recordings keep them; usage exports do not.",
+    "tool definitions": f"Most agent logs leave them out; to keep them, {_RECORD}.",
+    "baseline": "Set `baseline` to the earlier runs, or use `labkit compare BEFORE AFTER`.",
+    "stated costs": "OpenRouter and xAI state one with each call, as do some agents' logs.",
+}
+_BOX = "border-left:4px solid {colour};padding:.5em 1em;background:{colour}14"
+
+
+class Piece(NamedTuple):
+    """One output: trusted HTML with a plain-text twin. A chart also has its PNG, in base64."""
+
+    html: str
+    text: str
+    metadata: dict[str, Any]
+    png: str | None = None
+
+    @property
+    def data(self) -> dict[str, str]:
+        rich = {"image/png": self.png} if self.png else {"text/html": self.html}
+        return rich | {"text/plain": self.text}
+
+
+_capture: ContextVar[list[Piece] | None] = ContextVar("capture", default=None)
 
 
 def emit(markup: str, text: str, **metadata: Any) -> None:
-    """Show trusted HTML, with a plain-text twin, in the cell or in the widget being drawn."""
-    if _captures:
-        _captures[-1].append(markup)
+    put(Piece(markup, text, metadata))
+
+
+def put(piece: Piece) -> None:
+    """Show a piece in the running cell, or hand it to whoever is capturing."""
+    if (pieces := _capture.get()) is not None:
+        pieces.append(piece)
     else:
-        display({"text/html": markup, "text/plain": text}, raw=True, metadata=metadata)
-
-
-def capturing() -> bool:
-    return bool(_captures)
+        display(piece.data, raw=True, metadata=piece.metadata)
 
 
 @contextmanager
-def captured() -> Iterator[list[str]]:
-    """Collect the HTML of everything emitted inside the block."""
-    _captures.append([])
+def captured() -> Iterator[list[Piece]]:
+    """Collect everything that is shown inside the block."""
+    pieces: list[Piece] = []
+    token = _capture.set(pieces)
     try:
-        yield _captures[-1]
+        yield pieces
     finally:
-        _captures.pop()
+        _capture.reset(token)
 
 
-def escape(value: object, limit: int = 20_000) -> str:
-    return as_html(privacy.plain(value, limit))
+def joined(pieces: Iterable[Piece]) -> Piece:
+    pieces = list(pieces)
+    if len(pieces) == 1:
+        return pieces[0]
+    return Piece("".join(p.html for p in pieces), "\n".join(p.text for p in pieces), {})
 
 
-def formatted(value: Any, spec: str = "") -> str:
-    """Format one value. Beyond Python's specs: `usd`, `seconds`, and `#call` for "2 calls"."""
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return "unknown"
-    if spec == "usd":
-        size = abs(value)
-        places = 2 if size >= 1 or size < 1e-9 else max(4, 1 - math.floor(math.log10(size)))
-        return f"{'−' if value <= -1e-9 else ''}${size:,.{places}f}"
-    if spec == "seconds":
-        return f"{value:,.1f} s"
-    if spec.startswith("#"):
-        one, _, many = spec[1:].partition("/")
-        return f"{value:,.0f} {one if value == 1 else many or one + 's'}"
-    if spec or pd.api.types.is_bool(value):
-        return format(value, spec) if spec else "yes" if value else "no"
-    if pd.api.types.is_number(value):
-        return f"{value:,.0f}" if abs(value) >= 100 or value % 1 == 0 else f"{value:.3g}"
-    return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, pd.Timestamp) else str(value)
-
-
-def _sentence(template: str, values: Mapping[str, Any]) -> tuple[str, str]:
-    formatter, shown, skeleton = Formatter(), [], ""
-    for literal, field, spec, _ in formatter.parse(template):
-        skeleton += escape(literal)
-        if field is not None:
-            skeleton += "\0"
-            shown.append(formatted(formatter.get_field(field, (), values)[0], spec or ""))
-    skeleton = re.sub(r"\*\*(.+?)\*\*", r"<strong>\1</strong>", skeleton)
-    skeleton = re.sub(r"`(.+?)`", r"<code>\1</code>", skeleton)
-    skeleton = re.sub(r"\[([^\]]+)\]\(([\w.#-]+)\)", r'<a href="\2">\1</a>', skeleton)
-    markup = re.sub("\0", lambda _: escape(shown.pop(0)), skeleton)
-    return markup, html.unescape(re.sub("<[^>]+>", "", markup))
+def destination() -> object:
+    """An object that is the same one for as long as pieces go to the same cell or capture."""
+    if (pieces := _capture.get()) is not None:
+        return pieces
+    shell = get_ipython()
+    return shell.displayhook.exec_result if shell else None
 
 
 def say(template: str, /, **values: Any) -> None:
-    """Show a sentence, such as `say("**{n:#call}** cost {usd:usd}.", n=2, usd=0.5)`.
+    """Show a sentence, such as `say("The model said **{text}**.", text=reply.text)`.
 
     The template is trusted and may hold **bold**, `code` and [links](05-bills.ipynb), so
     recorded text goes in as a value and never through an f-string.
     """
-    markup, text = _sentence(template, values)
-    emit(f"<p>{markup}</p>", text)
+    markup, text = sentence(template, values)
+    if not scope.current.lack:
+        emit(f"<p>{markup}</p>", text)
+
+
+def caveat(template: str, /, **values: Any) -> None:
+    """Like `say`, for what a figure assumes or leaves out. A report shows each only once."""
+    markup, text = sentence(template, values)
+    emit(f'<p class="caveat">{markup}</p>', text, labkit="caveat")
 
 
 def answer(template: str, /, **values: Any) -> None:
-    """Like `say`, for the notebook's closing answer, which the report's contents repeat."""
-    markup, text = _sentence(template, values)
-    style = "border-left:4px solid #0072b2;padding:.5em 1em;background:#0072b214"
-    emit(f'<p class="answer" style="{style}">{markup}</p>', text, labkit="answer")
+    """Like `say`, for the notebook's closing answer. It names the source, filter and prices."""
+    now = scope.current
+    if now.lack:
+        put(now.lack)
+        return
+    markup, text = sentence(template, values)
+    about = f"Source: {now.source}. {now.prices}".strip() if now.source else ""
+    if now.is_stale:
+        about += " The lab's settings have changed since this was loaded: run all cells again."
+    style = _BOX.format(colour="#d55e00" if now.is_stale else "#0072b2")
+    emit(
+        f'<p class="answer" style="{style}">{markup}<br><small>{escape(about)}</small></p>',
+        f"{text}\n{about}".strip(),
+        labkit="answer",
+    )
+
+
+def needs(found: object, lack: str, *, to_show: str, how: str = "", page: bool = False) -> None:
+    """If `found` is empty or false, say that the source holds no `lack`, and `how` to get some.
+
+    Common lacks, such as "request bodies", bring their own `how`. With `page`, nothing in the
+    notebook can be shown, and later cells stay quiet.
+    """
+    now = scope.current
+    if now.lack or (len(found) if isinstance(found, Sized) else found):
+        return
+    missing = lacking(lack, to_show, how)
+    template = "This source cannot show {to_show}, because it holds no {lack}. "
+    markup, text = sentence(template + missing["how"], missing)
+    markup = f'<p class="missing" style="{_BOX.format(colour="#7f7f7f")}">{markup}</p>'
+    piece = Piece(markup, text.strip(), {"labkit": "missing", "missing": missing | {"page": page}})
+    put(piece)
+    now.quiet_in = destination()
+    if page:
+        now.lack = piece
+
+
+def lacking(lack: str, to_show: str, how: str = "") -> dict[str, Any]:
+    return {"lack": lack, "to_show": to_show, "how": how or _REMEDIES.get(lack, "")}
+
+
+def is_explained() -> bool:
+    """Whether `needs` has already said why there is nothing to show here."""
+    now = scope.current
+    return bool(now.lack) or (now.quiet_in is not None and now.quiet_in is destination())
+
+
+def example(title: str, about: str = "") -> bool:
+    """Whether this is the default run. If so, it heads an example on other bundled data."""
+    if not scope.is_default():
+        return False
+    scope.current.example_in = destination()
+    heading = f"Example on other bundled data: {title}"
+    markup, text = sentence(about, {})
+    emit(f"<h3>{escape(heading)}</h3><p>{markup}</p>", f"{heading}\n{text}", labkit="example")
+    return True
 
 
 def heading(text: str, *, level: int = 2) -> None:
@@ -103,79 +176,5 @@ def heading(text: str, *, level: int = 2) -> None:
 def headline(**figures: float | int | None) -> None:
     """Store the notebook's key figures in its output, where `labkit sweep` collects them."""
     kept = {k: None if pd.isna(v) else float(f"{v:.9g}") for k, v in figures.items()}
-    display({FIGURES_TYPE: kept, "text/plain": ""}, raw=True)
-
-
-def block(panes: Mapping[str, object], *, limit: int = 4000) -> None:
-    """Recorded text in titled panes, side by side. It is left out when redacting."""
-    texts = {
-        title: privacy.plain(privacy.private(_decoded(text)), limit)
-        for title, text in panes.items()
-    }
-    style = (
-        "white-space:pre-wrap;overflow-wrap:anywhere;max-height:26em;overflow:auto;margin:0;"
-        "padding:.6em;font-size:12px;line-height:1.4;background:#8881"
-    )
-    inner = "".join(
-        f'<div style="flex:1 1 22em;min-width:0"><strong>{escape(title)}</strong>'
-        f'<pre style="{style}">{escape(text, limit)}</pre></div>'
-        for title, text in texts.items()
-    )
-    markup = f'<div style="display:flex;flex-wrap:wrap;gap:1em;margin:.5em 0">{inner}</div>'
-    emit(markup, "\n".join(f"{privacy.plain(title, 200)}\n{text}" for title, text in texts.items()))
-
-
-def _decoded(text: object) -> object:
-    return text.decode(errors="replace") if isinstance(text, bytes) else text
-
-
-def table(frame: pd.DataFrame, /, *, rows: int = 15, **specs: str) -> None:
-    """The first `rows` rows; nothing for an empty frame. A named index becomes columns.
-
-    Columns whose name starts with `usd` are money; `specs` gives other columns a format.
-    """
-    if frame.empty:
-        return
-    head = frame.head(rows).reset_index(drop=not any(frame.index.names))
-    grid = [[str(column).replace("_", " ") for column in head.columns]]
-    for row in head.astype(object).itertuples(index=False):
-        grid.append([_cell(str(c), value, specs) for c, value in zip(head, row, strict=True)])
-    numeric = [head[c].dtype.kind in "iuf" for c in head]
-    unbroken = [
-        any(re.search(r"\S{30}", text) for text in texts) for texts in zip(*grid, strict=True)
-    ]
-    styles = [
-        "right;white-space:nowrap" if number else "left" + ";overflow-wrap:anywhere" * long
-        for number, long in zip(numeric, unbroken, strict=True)
-    ]
-    lines = [
-        "".join(
-            f'<{tag} style="text-align:{style if n else style.partition(";")[0]}">'
-            f"{escape(text, 300)}</{tag}>"
-            for text, style in zip(row, styles, strict=True)
-        )
-        for n, row in enumerate(grid)
-        for tag in ["td" if n else "th"]
-    ]
-    more = f"The first {rows:,} of {len(frame):,} rows." if len(frame) > rows else ""
-    emit(
-        f'<div style="overflow-x:auto"><table><thead><tr>{lines[0]}</tr></thead><tbody>'
-        + "".join(f"<tr>{line}</tr>" for line in lines[1:])
-        + f"</tbody></table><small>{more}</small></div>",
-        "\n".join(
-            [*(" | ".join(privacy.plain(t, 300) for t in row) for row in grid), more]
-        ).strip(),
-    )
-
-
-def _cell(column: str, value: Any, specs: Mapping[str, str]) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return "–"
-    if column in privacy.NAME_COLUMNS:
-        return privacy.name(value, column)
-    if column in privacy.TEXT_COLUMNS and isinstance(value, str | dict | list):
-        return privacy.private(value) if value else ""
-    if column == "raw_finish" and not any(value in words for words in FINISHES.values()):
-        return privacy.private(value)  # a server may put anything there
-    money = column.startswith("usd") and pd.api.types.is_number(value)
-    return formatted(value, specs.get(column, "usd" if money else ""))
+    if _capture.get() is None:  # a control redraws only in a live notebook, which no sweep reads
+        display({FIGURES_TYPE: kept, "text/plain": ""}, raw=True)

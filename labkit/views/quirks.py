@@ -2,16 +2,18 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from labkit.views.charts import chart, label, show
+from labkit.analysis.quirks import quirk_catalogue
+from labkit.views.charts import chart, finished, label
 
 _PROVIDERS, _QUIRKS = 14, 30
 
 
-def matrix_chart(matrix: pd.DataFrame, origin: str) -> None:
+def matrix_chart(matrix: pd.DataFrame, origin: str = "") -> Axes | None:
     """`labkit.quirk_matrix` for the busiest providers, with the count of calls in each cell."""
     if matrix.empty:
-        return
+        return None
     counts = matrix.iloc[:_QUIRKS, :_PROVIDERS]
     title, height = "Calls that show each quirk", 2 + 0.26 * len(counts)
     axes = chart(title, x="Provider", y="Quirk", height=height, grid="")
@@ -21,5 +23,6 @@ def matrix_chart(matrix: pd.DataFrame, origin: str) -> None:
         axes.text(column, row, f"{count:,}" if count else "·", ha="center", va="center")
     slant = {"rotation": 35, "ha": "right"} if counts.shape[1] > 6 else {}
     axes.set_xticks(range(counts.shape[1]), [label(name, 18) for name in counts], **slant)  # type: ignore[arg-type]
-    axes.set_yticks(range(len(counts)), counts.index)
-    show(axes, origin)
+    titles = quirk_catalogue()["title"].str.replace("`", "")
+    axes.set_yticks(range(len(counts)), [label(titles.get(q, q), 70) for q in counts.index])
+    return finished(axes, origin)

@@ -1,21 +1,24 @@
 """One stream on a time axis, and a player that steps through it."""
 
+import asyncio
+import time
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from IPython.display import display
+from matplotlib.axes import Axes
 
 from labkit.records import Call, Delta, Frame
-from labkit.views import charts, controls, page, privacy
+from labkit.views import charts, controls, menus, page, privacy, tables
 from labkit.wire import frames
 
-TICK_MS = 50  # the player's clock; a stream without times advances a frame every two ticks
+TICK = 0.05  # seconds between redraws; a stream without times advances a frame every two
 LANES = 12
 _COLOURS = {"text": "blue", "reasoning": "pink", "tool": "orange", "refusal": "red"}
 
 
-def frame_chart(call: Call) -> None:
+def frame_chart(call: Call) -> Axes:
     """A tick for every frame, in a lane for the part of the reply that it adds to."""
     stream = list(frames(call))
     timed = all(frame.at is not None for frame in stream)
@@ -46,57 +49,89 @@ def frame_chart(call: Call) -> None:
     axes.set_yticks(list(rows.values()), [charts.label(lanes[part][0]) for part in rows])
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     axes.set_xlim(left=0 if timed else -0.5)
-    charts.show(axes, f"{privacy.name(call.source)} #{call.exchange}: {call.origin}.")
+    return charts.finished(axes, f"{menus.title(call)}: {call.origin}.")
 
 
 def _title(delta: Delta) -> str:
     return f"call to {privacy.name(delta.name, 'tool')}" if delta.kind == "tool" else delta.kind
 
 
-def player(calls: Mapping[str, Call]) -> None:
-    """Step through a stream, or play it at its recorded pace. Headless, it shows one frame."""
-    if not controls.is_live():
-        stream = list(frames(next(iter(calls.values()))))
+def player(calls: Mapping[str, Call] | controls.Choices) -> None:
+    """Step through a stream, or play it at its recorded pace. Headless, it shows one frame.
+
+    `calls` is a menu of calls, or controls that have one named `call`.
+    """
+    pick = calls if isinstance(calls, controls.Choices) else controls.choose(call=calls)
+    if pick["call"] is None:
+        return
+    if controls.is_live():
+        deck = _Deck(pick["call"])
+        pick.follow(["call"], lambda: deck.load(pick["call"]))
+    else:
+        stream = list(frames(pick["call"]))
         output = [frame.index for frame in stream if frame.deltas] or [0]
         _draw(stream, output[len(output) * 3 // 4])
-        return
-    import ipywidgets
-
-    menu = controls.widget("call", calls)
-    holder = ipywidgets.VBox()
-
-    def choose(_: object = None) -> None:
-        holder.children = _deck(list(frames(list(calls.values())[menu.value])))
-
-    menu.observe(choose, "value")
-    choose()
-    display(ipywidgets.VBox([menu, holder]))
 
 
-def _deck(stream: Sequence[Frame]) -> list[Any]:
-    import ipywidgets
+class _Deck:
+    """The clock and the place are both in the kernel, so a slow connection only delays them."""
 
-    timed = all(frame.at is not None for frame in stream)
-    due = [round((f.at or 0) * 1000) if timed else f.index * 2 * TICK_MS for f in stream] or [0]
-    clock = ipywidgets.Play(due[0], min=due[0], max=due[-1] + TICK_MS, step=TICK_MS)
-    clock.interval, clock.show_repeat = TICK_MS, False
-    slider = ipywidgets.IntSlider(max=len(due) - 1, description="frame", layout={"width": "60%"})
-    back, forward = (ipywidgets.Button(description=text) for text in ("Back", "Step"))
+    def __init__(self, call: Call) -> None:
+        import ipywidgets
 
-    def follow_clock(_: object) -> None:
-        if clock.playing or clock.value in (clock.min, clock.max):
-            slider.value = bisect_right(due, clock.value) - 1 if clock.value > clock.min else 0
+        self.stream, self.place = list(frames(call)), 0
+        self.playing: asyncio.Task[None] | None = None
+        self.play, back, step = (ipywidgets.Button(description=t) for t in ("Play", "Back", "Step"))
+        self.slider = ipywidgets.IntSlider(
+            max=self.last, description="frame", continuous_update=False, layout={"width": "50%"}
+        )
+        self.play.on_click(lambda _: self.stop() if self.playing else self.start())
+        back.on_click(lambda _: self.jump(self.place - 1))
+        step.on_click(lambda _: self.jump(self.place + 1))
+        self.slider.observe(self.dragged, "value")
+        display(ipywidgets.HBox([self.play, back, step, self.slider]))
+        self.redraw = controls.canvas(lambda: _draw(self.stream, self.place))
 
-    def follow_slider(_: object) -> None:
-        if not clock.playing and due[slider.value] > clock.min:
-            clock.value = due[slider.value]
+    @property
+    def last(self) -> int:
+        return max(0, len(self.stream) - 1)
 
-    clock.observe(follow_clock, "value")
-    slider.observe(follow_slider, "value")
-    back.on_click(lambda _: setattr(slider, "value", slider.value - 1))
-    forward.on_click(lambda _: setattr(slider, "value", slider.value + 1))
-    screen = controls.canvas(lambda: _draw(stream, slider.value), slider)
-    return [ipywidgets.HBox([clock, back, forward, slider]), screen]
+    def load(self, call: Call) -> None:
+        self.stream = list(frames(call))
+        self.jump(0)
+        self.slider.max = self.last
+
+    def dragged(self, change: Any) -> None:
+        if change.new != self.place:
+            self.jump(change.new)
+
+    def jump(self, place: int) -> None:
+        self.stop()
+        self.go(place)
+
+    def go(self, place: int) -> None:
+        self.place = self.slider.value = min(max(place, 0), self.last)
+        self.redraw()
+
+    def start(self) -> None:
+        if self.place == self.last:
+            self.go(0)
+        self.playing, self.play.description = asyncio.ensure_future(self.run()), "Pause"
+
+    def stop(self) -> None:
+        if self.playing:
+            self.playing.get_loop().call_soon_threadsafe(self.playing.cancel)
+        self.playing, self.play.description = None, "Play"
+
+    async def run(self) -> None:
+        timed = all(frame.at is not None for frame in self.stream)
+        due = [(f.at or 0) if timed else f.index * 2 * TICK for f in self.stream] or [0]
+        zero = time.monotonic() - due[self.place]
+        while self.place < self.last:
+            await asyncio.sleep(TICK)
+            if (reached := bisect_right(due, time.monotonic() - zero) - 1) > self.place:
+                self.go(reached)
+        self.playing, self.play.description = None, "Play"
 
 
 def _draw(stream: Sequence[Frame], index: int) -> None:
@@ -110,10 +145,10 @@ def _draw(stream: Sequence[Frame], index: int) -> None:
     when = "" if frame.at is None else f", at {frame.at:.3f} s"
     event = f"event: {frame.event}\n" if frame.event else ""
     message = "\n\n".join("".join(pieces) for pieces in parts.values())
-    page.block(
+    tables.block(
         {
             f"Frame {index} of 0–{len(stream) - 1}{when}": event
             + frame.data.decode(errors="replace"),
-            "The message so far": message if len(message) < 4000 else "…" + message[-3900:],
+            "The message so far": message,
         }
     )

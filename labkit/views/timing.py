@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from labkit.analysis.timing.metrics import ALIKE
 from labkit.views import privacy
 from labkit.views.charts import COLOURS, chart, label
 
@@ -29,7 +30,7 @@ _ROWS = 30  # turns in a waterfall
 _DOTS = 3000
 
 
-def milestone_chart(turns: pd.DataFrame, title: str) -> Axes:
+def milestone_chart(turns: pd.DataFrame, title: str = "The milestones of each call") -> Axes:
     """Each call's first byte, first token, first text, first tool call and end, in time order."""
     times = turns.sort_values("time", kind="stable")[list(_MILESTONES)].astype(float)
     size = -(-len(times) // _POINTS) or 1
@@ -45,8 +46,10 @@ def milestone_chart(turns: pd.DataFrame, title: str) -> Axes:
     return axes
 
 
-def gap_chart(gaps: pd.Series) -> Axes:
+def gap_chart(gaps: pd.Series) -> Axes | None:
     """A histogram of `labkit.chunk_gaps`. Both axes are logarithmic, so that one stall shows."""
+    if gaps.empty:
+        return None
     axes = chart("Gaps between chunks of output", x="Gap (milliseconds)", y="Gaps", height=2.8)
     milliseconds = (1000 * gaps).clip(lower=0.01)
     edges = np.geomspace(milliseconds.min() / 1.5, milliseconds.max() * 1.5, 60)
@@ -59,8 +62,10 @@ def gap_chart(gaps: pd.Series) -> Axes:
     return axes
 
 
-def prefill_chart(turns: pd.DataFrame, lines: pd.DataFrame) -> Axes:
+def prefill_chart(turns: pd.DataFrame, lines: pd.DataFrame) -> Axes | None:
     """TTFT against uncached prompt tokens, with the lines of `labkit.prefill`."""
+    if lines.empty:
+        return None
     axes = chart(
         "Time to first token against uncached input",
         x="Uncached prompt tokens",
@@ -69,7 +74,7 @@ def prefill_chart(turns: pd.DataFrame, lines: pd.DataFrame) -> Axes:
     )
     uncached = turns[["input_uncached", "cache_write"]].astype(float).sum(axis=1, min_count=1)
     points = turns.assign(uncached=uncached).dropna(subset=["uncached", "ttft"])
-    keys = ["origin", "host", "model"]
+    keys = [key for key in ALIKE if key in lines and key in turns]
     points = points.assign(model=points["model"].fillna(points["requested_model"]))
     for colour, (_, line) in zip(COLOURS.values(), lines.head(5).iterrows(), strict=False):
         mine = points.merge(line[keys].to_frame().T.astype(points[keys].dtypes))

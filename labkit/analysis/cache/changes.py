@@ -100,7 +100,7 @@ def _joined(found: Blocks) -> str:
 
 def _shared(a: str, b: str) -> int:
     """The length of the common prefix."""
-    return len(commonprefix([a, b]))  # noqa: RUF071 (text, not paths)
+    return len(commonprefix([a, b]))
 
 
 def _excerpt(text: str, at: int) -> str:

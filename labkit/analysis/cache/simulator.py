@@ -1,6 +1,8 @@
 """A recorded run as it would have been under a what-if, priced by `bill`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import fields
+from typing import Any
 
 import pandas as pd
 
@@ -9,7 +11,9 @@ from labkit.analysis.cache.counts import LONG_WRITES, priced, recount
 from labkit.analysis.cache.playback import played_back
 from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.analysis.cache.whatif import WhatIf, plan
+from labkit.billing import bill
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
+from labkit.billing.totals import left_out
 from labkit.records.usage import INPUTS
 from labkit.threads.table import Calls
 
@@ -55,8 +59,44 @@ def simulate_cache(
     return _simulated(cache_traffic(traffic), what, snapshot, as_model)
 
 
+def cache_what_ifs(
+    traffic: Calls,
+    changes: Mapping[str, Mapping[str, Any]],
+    *,
+    snapshot: SnapshotLike = None,
+    as_model: str | None = None,
+) -> pd.DataFrame:
+    """The bill as it ran, and under each of `changes`: a name with options of `simulate_cache`.
+
+    A figure is the real bill plus what the change does to the simulated one, so that the
+    simulator's own error cancels. If a change leaves a priced call with no price, it has no figure.
+    """
+    cached = cache_traffic(traffic)
+    billed = bill(cached.turns, snapshot=snapshot, as_model=as_model)
+    usd, is_priced = billed["usd"].sum(min_count=1), billed["usd"].notna()
+
+    def cost(**options: Any) -> float:
+        run = _simulated(cached, WhatIf(**options), snapshot, as_model, _plainly_priced)
+        return run.loc[is_priced, "usd"].sum(skipna=False)
+
+    base = cost()
+    figures = {"as it ran": usd} | {name: usd + cost(**c) - base for name, c in changes.items()}
+    table = pd.Series(figures, name="usd", dtype=float).rename_axis("what_if").to_frame()
+    return table.assign(change=table["usd"] / usd - 1, unpriced=left_out(billed).sum())
+
+
+def _plainly_priced(
+    turns: pd.DataFrame, snapshot: SnapshotLike, as_model: str | None, on: Any
+) -> pd.DataFrame:
+    return bill(turns, snapshot=snapshot, as_model=as_model, on=on)
+
+
 def _simulated(
-    cached: CacheTraffic, what: WhatIf, snapshot: SnapshotLike, as_model: str | None
+    cached: CacheTraffic,
+    what: WhatIf,
+    snapshot: SnapshotLike,
+    as_model: str | None,
+    priced: Callable[..., pd.DataFrame] = priced,
 ) -> pd.DataFrame:
     steps = plan(cached, what)
     counts = _adjust(cached, steps, what)

@@ -1,7 +1,6 @@
 """Traffic as pieces of content, each with its size and its place in every prompt."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,9 @@ from labkit.analysis.context.entries import entries_of
 from labkit.analysis.context.gather import gather
 from labkit.analysis.context.layout import Layout, carried, lay_out
 from labkit.analysis.context.replies import blank, with_replies_sized
-from labkit.threads.table import Calls, Threads, models_of, thread_calls
+from labkit.threads.table import Calls, models_of, thread_calls
 from labkit.traffic import Traffic
+from labkit.traffic.loading import remembered
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,17 +27,9 @@ class Profile:
     compacted: Flags
 
 
-_made: WeakKeyDictionary[Traffic, Profile] = WeakKeyDictionary()
-
-
 def profile_of(traffic: Calls) -> Profile:
     """A `Traffic` is profiled only once. No price is needed."""
-    threads = thread_calls(traffic)
-    if not isinstance(traffic, Traffic):
-        return _profile(traffic, threads)
-    if traffic not in _made or not _made[traffic].turns.equals(threads.turns):
-        _made[traffic] = _profile(traffic, threads)
-    return _made[traffic]
+    return remembered(traffic, _profile) if isinstance(traffic, Traffic) else _profile(traffic)
 
 
 def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:
@@ -49,7 +41,8 @@ def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:
     return found | dict.fromkeys(rows[profile.compacted[rows]], "a compaction")
 
 
-def _profile(traffic: Calls, threads: Threads) -> Profile:
+def _profile(traffic: Calls) -> Profile:
+    threads = thread_calls(traffic)
     turns = threads.turns
     prompt = sum(known(turns, count) for count in ZONES) + np.zeros(len(turns))
     single = turns["turn"].notna().to_numpy()

@@ -6,6 +6,8 @@ from labkit.records.block import Block
 from labkit.sources.content.pieces import Measurer, Piece
 from labkit.threads.prompts import Prompt
 
+_RESPELLING = 0.15  # the share by which a reply may change when a client writes it out again
+
 
 class Requests:
     """Takes each call after its parent. The lists and maps become those of `Content`."""
@@ -46,9 +48,11 @@ class Requests:
 
     def _echo(self, block: Block, reply: list[int]) -> int | None:
         """Take the piece of the last reply that this block sends back."""
+        sent = self._measure(block)
         for n, piece in enumerate(map(self.pieces.__getitem__, reply)):
-            if (piece.kind, piece.name) == (block.kind, block.name):
-                self._measure(block)  # its result is named after the id that the request gives it
+            is_alike = (piece.kind, piece.name, piece.detail) == (sent.kind, sent.name, sent.detail)
+            respelt = abs(piece.size - sent.size) <= _RESPELLING * piece.size + 1
+            if is_alike and (respelt or sent.kind == "reasoning"):  # which may return sealed
                 return reply.pop(n)
         return None
 

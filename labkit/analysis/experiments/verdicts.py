@@ -40,7 +40,7 @@ def compare(
 ) -> pd.DataFrame:
     """A row a metric: a run's value `before` and `after`, and whether the `change` is noise.
 
-    `change` is after less before, and lies from `low` to `high`. A run is a session, or else a file.
+    `change` is after less before, and lies from `low` to `high`. A run is a session or a file.
     """
     return verdicts(*sides_of(before, after, snapshot, as_model))
 

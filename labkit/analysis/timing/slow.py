@@ -35,13 +35,21 @@ def slow_turns(
     A turn is slow when its wait, its longest silence or its whole time is `factor` times that of
     similar turns and `min_excess` seconds more. A long answer at the usual pace is not slow.
     """
+    found = [_judge(group, factor, min_excess) for group in _alike(traffic)]
+    table = pd.concat(found) if found else pd.DataFrame(columns=_COLUMNS)
+    return table.sort_values("excess", ascending=False, kind="stable", ignore_index=True)
+
+
+def comparable(traffic: Iterable[Call] | pd.DataFrame) -> int:
+    """How many calls have enough like them for `slow_turns` to know their usual time."""
+    return sum(len(g) for g in _alike(traffic) if g["error"].isna().sum() >= MIN_PEERS)
+
+
+def _alike(traffic: Iterable[Call] | pd.DataFrame) -> list[pd.DataFrame]:
     turns = _with_tokens(timed_turns(traffic))
     # Their visible text leaves out what they thought, so their usual time cannot be known.
     turns = turns[~turns["caveats"].str.contains(UNCOUNTED, na=False) | turns["ttft"].notna()]
-    groups = turns.groupby([*ALIKE, "streamed"], dropna=False, observed=True)
-    found = [_judge(group, factor, min_excess) for _, group in groups]
-    table = pd.concat(found) if found else pd.DataFrame(columns=_COLUMNS)
-    return table.sort_values("excess", ascending=False, kind="stable", ignore_index=True)
+    return [g for _, g in turns.groupby([*ALIKE, "streamed"], dropna=False, observed=True)]
 
 
 def _with_tokens(turns: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,107 @@
+"""The overview's first screen, and its last word."""
+
+import pandas as pd
+
+from labkit.billing import bill_total
+from labkit.billing.totals import calls_in, left_out
+from labkit.views import page, scope
+from labkit.views.explain.caching import largest_costs, no_saving
+from labkit.views.explain.costs import total_in_words
+from labkit.views.explain.speed import slowness_in_words
+from labkit.views.wording import sentence
+
+_CARD = "flex:1 1 20em;padding:.2em 1em;border-top:3px solid #0072b2;background:#0072b20f"
+Words = tuple[str, dict[str, object]]
+
+
+def overview(
+    billed: pd.DataFrame,
+    *,
+    problems: pd.DataFrame,
+    pieces: pd.DataFrame,
+    slow: pd.DataFrame,
+    quirks: pd.DataFrame,
+    savings: pd.DataFrame,
+) -> None:
+    """The cost, what was slow, what went wrong and what to change, each with a link."""
+    if scope.current.lack:
+        return
+    cards = {
+        "What it cost": _cost(billed, problems, pieces),
+        "What to change": _change(billed, savings),
+        "What was slow": _slow(billed, slow),
+        "What went wrong": _wrong(billed, quirks),
+    }
+    said = {title: sentence(*words) for title, words in cards.items()}
+    inner = "".join(
+        f'<div style="{_CARD}"><h3 style="margin:.4em 0">{title}</h3><p>{markup}</p></div>'
+        for title, (markup, _) in said.items()
+    )
+    page.emit(
+        f'<div style="display:flex;flex-wrap:wrap;gap:.8em">{inner}</div>',
+        "\n".join(f"{title}: {text}" for title, (_, text) in said.items()),
+        labkit="glance",
+    )
+
+
+def _cost(billed: pd.DataFrame, problems: pd.DataFrame, pieces: pd.DataFrame) -> Words:
+    words, values = total_in_words(billed, problems)
+    if settings := scope.current.settings:
+        words += " They are priced as {model}." * bool(settings.as_model)
+        values["model"] = settings.as_model
+    if billed["usd"].sum() > 0:
+        words += " {largest} [See the bill.](05-bills.ipynb)"
+        if not scope.is_default():  # by default, these two pages are examples on other data
+            words += " [See what it paid for.](10-context.ipynb) [See it by day.](09-spend.ipynb)"
+    return words, values | {"largest": largest_costs(pieces)}
+
+
+def _change(billed: pd.DataFrame, savings: pd.DataFrame) -> Words:
+    rows = list(savings.head(3).itertuples())
+    if not rows:
+        return "{words}", {"words": no_saving(billed)}
+    lines = [
+        f"**{{r[{n}].change:own}}** It saves {{r[{n}].usd_saved:usd}}." for n in range(len(rows))
+    ]
+    return " ".join([*lines, "[See why and how.](#What-to-change)"]), {"r": rows}
+
+
+def _slow(billed: pd.DataFrame, slow: pd.DataFrame) -> Words:
+    words, values = slowness_in_words(slow, billed)
+    link = " [See the slow turns.](04-ttft-per-turn.ipynb#Slow-turns-and-why)"
+    return words + link * bool(len(slow)), values
+
+
+def _wrong(billed: pd.DataFrame, quirks: pd.DataFrame) -> Words:
+    serious, failed = quirks[quirks["severity"] != "info"], billed["error"].notna()
+    words = "**{failed:#call} failed**, by what the source keeps."
+    if failed.any():
+        words = "**{failed:#call} failed.** [See the errors.](08-retries.ipynb#Errors-and-attempts)"
+    if len(serious):
+        words += " The traffic shows **{n:#quirk}** worth acting on. The worst: {worst.title:own}."
+        words += " [See the findings.](07-transport-quirks.ipynb#Findings)"
+    elif billed["has_body"].any():
+        words += " No quirk is worth acting on."
+    else:
+        words += " Most quirks show only in response bodies, which this source lacks."
+    values = {"failed": calls_in(billed)[failed].sum(), "n": serious["quirk"].nunique()}
+    return words, values | {"worst": next(serious.itertuples(), None)}
+
+
+def first_step(billed: pd.DataFrame, *, slow: pd.DataFrame, savings: pd.DataFrame) -> None:
+    """The overview's answer: the bill, and the first thing to do."""
+    total = bill_total(billed)
+    page.answer(
+        "The bill is **{t.usd:usd}**, for {t.priced:,} of {t.calls:#call}. "
+        + ("First: **{best.change:own}**" if len(savings) else "{nothing}"),
+        t=total,
+        best=next(savings.itertuples(), None),
+        nothing=no_saving(billed),
+    )
+    page.headline(
+        usd=total.usd,
+        calls=total.calls,
+        cache_hit=total.cache_hit,
+        slow_turns=len(slow),
+        unpriced=left_out(billed).sum(),
+    )

@@ -1,0 +1,131 @@
+"""Sentences about what was on the wire: conversions, streams, arguments and quirks."""
+
+import json
+from collections.abc import Iterable
+
+import pandas as pd
+
+from labkit.analysis.quirks import quirk_frame
+from labkit.providers import find_provider
+from labkit.records import Call
+from labkit.traffic import Traffic
+from labkit.views import controls, menus, page, tables
+from labkit.wire.requests import FORMATS, convert
+
+SOUND = ["valid", "no schema"]
+
+
+def conversion(call: Call, target: str, *, model: str | None = None) -> None:
+    """A request as it was sent and as `target` needs it, with what changes and what is lost."""
+    spoken = [name for name in find_provider(target).protocols if name in FORMATS]
+    source = call.protocol or ""
+    protocol = source if source in spoken else spoken[0]
+    done = convert(
+        call.request or b"",
+        from_protocol=source,
+        to_protocol=protocol,
+        provider=target,
+        model=model,
+    )
+    bodies = {f"As sent ({source})": call.request_json, f"For {target} ({protocol})": done.body}
+    tables.block({k: json.dumps(body, indent=1, ensure_ascii=False) for k, body in bodies.items()})
+    lost = {(loss.path, loss.reason) for loss in done.losses}
+    rows = [("lost", *each) for each in sorted(lost)]
+    if protocol == source:  # otherwise the fields that change are the conversion's own
+        changes = (each for each in done.changes if (each.path, each.reason) not in lost)
+        rows += [("rejected" if c.rejected else "changed", c.path, c.reason) for c in changes]
+    page.say("For {target}, this request has {n:#loss/losses}.", target=target, n=len(lost))
+    tables.table(pd.DataFrame(rows, columns=["outcome", "path", "detail"]))
+
+
+def migration(check: pd.DataFrame, target: str) -> None:
+    """The answer of `labkit.migration_check`."""
+    kinds = check["outcome"].value_counts()
+    rejected, lost = kinds.get("rejected", 0), kinds.get("lost", 0)
+    blocked = check.loc[check["outcome"].isin(["too long", "cannot convert"]), "calls"].sum()
+    page.answer(
+        "Moving to {target}, these requests meet **{rejected:#kind} of rejection** that conversion "
+        "mends, and **{lost:#kind} of loss** that it cannot."
+        + " **{blocked:#request}** would be too long, or cannot be converted."
+        * bool(blocked),
+        target=target,
+        rejected=rejected,
+        lost=lost,
+        blocked=blocked,
+    )
+    page.headline(rejections=rejected, losses=lost)
+
+
+def streams(calls: Iterable[Call], survival: pd.DataFrame, starts: pd.DataFrame) -> None:
+    """The answer of `labkit.strategy_survival` and `labkit.tool_head_starts`."""
+    count, right = len(list(calls)), survival.set_index("strategy")["streams_right"]
+    if len(starts) and len(right):
+        best = starts.sort_values(["seconds_sooner", "frames_sooner"], ascending=False).iloc[0]
+        page.answer(
+            "Of {n:#stream} with tool arguments, one buffer per call reads **{own:,}** correctly, "
+            "a shared buffer {shared:,} and parsing every fragment {every:,}. A tool could have "
+            "started up to **{best.frames_sooner:#frame}**"
+            + " ({best.seconds_sooner:.2f} s, {best.origin})" * bool(best["seconds_sooner"] >= 0)
+            + " before its stream ended.",
+            n=survival["streams"].max(),
+            own=right["one buffer per call"],
+            shared=right["one shared buffer"],
+            every=right["parse on every fragment"],
+            best=best,
+        )
+    else:
+        page.answer("There is no whole tool call to time in {n:#stream}.", n=count)
+    page.headline(streams=count, seconds_sooner=starts["seconds_sooner"].max())
+
+
+def arguments(checks: pd.DataFrame) -> None:
+    """The answer of `labkit.check_arguments`."""
+    verdicts, faulty = checks["verdict"].value_counts(), (~checks["verdict"].isin(SOUND)).sum()
+    page.answer(
+        "Of {n:#tool call or structured answer/tool calls and structured answers}, **{valid:,}** "
+        "match their schema and **{faulty:,}** are faulty."
+        + " **{unchecked:,}** are JSON, but the source lacks a schema to check them by."
+        * ("no schema" in verdicts),
+        n=len(checks),
+        valid=verdicts.get("valid", 0),
+        faulty=faulty,
+        unchecked=verdicts.get("no schema", 0),
+    )
+    page.headline(checked=len(checks), faulty=faulty)
+
+
+def evidence(summary: pd.DataFrame, traffic: Traffic) -> None:
+    """For each row of `labkit.quirk_summary`, the frame or request that first shows the quirk."""
+    places = set(zip(summary["source"], summary["exchange"], strict=True))
+    found = menus.sample(traffic, where=lambda call: (call.source, call.exchange) in places)
+    calls = {(call.source, call.exchange): call for call in found}
+    rows = [row for row in summary.itertuples() if (row.source, row.exchange) in calls]
+
+    def draw(finding: int) -> None:
+        row = rows[finding]
+        call = calls[row.source, row.exchange]
+        part = "the request" if pd.isna(row.frame) else f"frame {row.frame}"
+        title = f"{row.title.replace('`', '')}: {menus.title(call)}, {part}"
+        tables.block({title: quirk_frame(call, row.frame)}, limit=900)
+
+    if controls.is_live():
+        controls.explore(draw, finding={f"{r.title} ({r.severity})": n for n, r in enumerate(rows)})
+    else:
+        for place in range(len(rows)):
+            draw(place)
+
+
+def quirks(summary: pd.DataFrame, turns: pd.DataFrame) -> None:
+    """The answer of `labkit.quirk_summary`."""
+    bodies = turns["has_body"].sum()
+    page.answer(
+        "The traffic shows **{quirks:#quirk}**."
+        + " The most severe: **{worst.title:own}**. {worst.remedy:own}" * bool(len(summary))
+        + " Most quirks show only in a response's bytes, which {bodies:,} of {n:#call} have."
+        * bool(bodies < len(turns)),
+        n=len(turns),
+        bodies=bodies,
+        quirks=summary["quirk"].nunique(),
+        worst=next(summary.itertuples(), None),
+    )
+    page.headline(quirks=summary["quirk"].nunique(), findings=summary["calls"].sum())

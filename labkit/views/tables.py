@@ -1,0 +1,170 @@
+"""Tables and panes of recorded text. What is long is folded, and opens with no script."""
+
+import re
+from collections.abc import Mapping
+from os.path import commonprefix
+from typing import Any
+
+import pandas as pd
+
+from labkit.views import page, privacy
+from labkit.views.wording import escape, formatted, is_missing, with_code
+from labkit.wire.finish import FINISHES
+
+MAX_CELLS = 60_000  # in one table; a browser slows down beyond this
+MAX_TEXT = 5_000_000  # characters in one pane or cell
+_OPEN_TEXT = 160  # characters of a cell that show before it is opened
+_SHARE = re.compile(r"hit_rate|failure_(rate|low|high)|share(_\w+)?|\w+_share")
+_OURS = {"title", "remedy", "note", "why", "change", "how", "evidence", "detail", "reason"}
+_SUMMARY = '<summary style="cursor:pointer">'
+PANE = (
+    "white-space:pre-wrap;overflow-wrap:anywhere;max-height:26em;overflow:auto;margin:0;"
+    "padding:.6em;font-size:12px;line-height:1.4;background:#8881"
+)
+
+
+def block(panes: Mapping[str, object], *, limit: int = 4000) -> None:
+    """Recorded text in titled panes that scroll, side by side. It is left out when redacting.
+
+    `limit` is how much of each goes into the output's plain-text twin.
+    """
+    texts = {title: privacy.private(decoded(text)) for title, text in panes.items()}
+    twins = (f"{privacy.plain(k, 200)}\n{privacy.plain(v, limit)}" for k, v in texts.items())
+    if texts:
+        markup = side_by_side({title: escape(text, MAX_TEXT) for title, text in texts.items()})
+        page.emit(markup, "\n".join(twins))
+
+
+def diff(before: str, after: str) -> None:
+    """Two texts side by side, with the part that differs marked."""
+    texts = {"Before": privacy.private(before), "After": privacy.private(after)}
+    old, new = texts.values()
+    start = len(commonprefix([old, new]))
+    tail = len(commonprefix([old[start:][::-1], new[start:][::-1]]))
+    panes = {}
+    for title, text in texts.items():
+        end = len(text) - tail
+        same, changed, rest = (
+            escape(t, MAX_TEXT) for t in (text[:start], text[start:end], text[end:])
+        )
+        panes[title] = f"{same}<mark>{changed}</mark>{rest}"
+    twins = (f"{title}\n{privacy.plain(text, 4000)}" for title, text in texts.items())
+    page.emit(side_by_side(panes), "\n".join(twins))
+
+
+def side_by_side(panes: Mapping[str, str]) -> str:
+    """Titled panes around trusted HTML."""
+    inner = "".join(
+        f'<div style="flex:1 1 22em;min-width:0"><strong>{escape(title)}</strong>'
+        f'<pre style="{PANE}">{markup}</pre></div>'
+        for title, markup in panes.items()
+    )
+    return f'<div style="display:flex;flex-wrap:wrap;gap:1em;margin:.5em 0">{inner}</div>'
+
+
+def decoded(text: object) -> str:
+    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+
+
+def table(frame: pd.DataFrame | pd.Series, /, *, rows: int = 12, **specs: str) -> None:
+    """The first `rows` rows, with the rest folded under them; nothing for an empty table.
+
+    Columns named `usd...` are money, and shares are percentages. `specs` gives other columns a
+    format, as in `seconds=".1f"`.
+    """
+    if frame.empty:
+        return
+    flat = _flat(frame)
+    kept = flat.head(max(rows, MAX_CELLS // flat.shape[1]))
+    rows = len(kept) if len(kept) <= rows + 3 else rows  # a few more are not worth a click
+    summarised = "count" in frame.index[:1]  # describe() keeps a column's name, not its unit
+    if "name" in kept:  # beside a tool's name, `detail` is a file or a command
+        kept = kept.rename(columns={"detail": "item"})
+    columns = [
+        _Column(name, values, specs.get(name, "" if summarised else _spec(name, values)))
+        for name, values in zip(map(_title, kept), (v for _, v in kept.items()), strict=True)
+    ]
+    markup, notes = _markup(columns, range(rows)), []
+    if len(kept) > rows:
+        notes.append(f"Show the other {len(kept) - rows:,} rows")
+        rest = _markup(columns, range(rows, len(kept)), "max-height:32em")
+        markup += f"<details>{_SUMMARY}{notes[-1]}</summary>{rest}</details>"
+    if len(flat) > len(kept):
+        notes.append(
+            f"{len(flat) - len(kept):,} more rows would not fit in a page. In the notebook, see "
+            f"them with .iloc[{len(kept)}:], or save them all with .to_csv()."
+        )
+        markup += f"<small>{notes[-1]}</small>"
+    lines = [[column.title for column in columns]]
+    lines += [[privacy.plain(column.texts[row], 300) for column in columns] for row in range(rows)]
+    page.emit(markup, "\n".join([*map(" | ".join, lines), *notes]))
+
+
+def _flat(frame: pd.DataFrame | pd.Series) -> pd.DataFrame:
+    """The index becomes columns, unless it only numbers the rows."""
+    if isinstance(frame, pd.Series):
+        frame = frame.to_frame("" if frame.name is None else frame.name)
+    index = frame.index
+    if index.names == [None] and index.dtype.kind in "iu":
+        return frame
+    names = ["" if name is None else name for name in index.names]
+    labels = index.set_names([None] * len(names)).to_frame(index=False).set_axis(names, axis=1)
+    return pd.concat([labels, frame.reset_index(drop=True)], axis=1)
+
+
+def _title(name: object) -> str:
+    return " ".join(map(formatted, name)) if isinstance(name, tuple) else formatted(name)
+
+
+def _spec(name: str, values: pd.Series) -> str:
+    if values.dtype.kind != "f":
+        return ""
+    if name.startswith("usd"):
+        return "usd"
+    return ".1%" if _SHARE.fullmatch(name) else ""
+
+
+class _Column:
+    def __init__(self, name: str, values: pd.Series, spec: str) -> None:
+        self.title, self.heading = name, name.replace("_", " ")
+        self.texts = [_text(name, value, spec) for value in values.astype(object)]
+        numeric = values.dtype.kind in "iuf"
+        self.align = "text-align:right" if numeric else "text-align:left"
+        self.style = self.align
+        if numeric or values.dtype.kind == "M":
+            self.style += ";white-space:nowrap"
+        elif any(re.search(r"\S{30}", text[:1000]) for text in self.texts):
+            self.style += ";overflow-wrap:anywhere;min-width:12em"
+        elif any(len(text) > 60 for text in self.texts):
+            self.style += ";min-width:16em"
+
+    def cell(self, row: int) -> str:
+        text = self.texts[row]
+        inner = with_code(text) if self.title in _OURS else escape(text, MAX_TEXT)
+        if len(text) > _OPEN_TEXT + 80:
+            opening = escape(text.replace("`", "") if self.title in _OURS else text, _OPEN_TEXT)
+            inner = f"<details>{_SUMMARY}{opening}</summary>{inner}</details>"
+        return f'<td style="{self.style}">{inner}</td>'
+
+
+def _markup(columns: list[_Column], rows: range, style: str = "") -> str:
+    head = "".join(f'<th style="{c.align}">{escape(c.heading, 300)}</th>' for c in columns)
+    body = "".join(f"<tr>{''.join(c.cell(row) for c in columns)}</tr>" for row in rows)
+    return (
+        f'<div style="overflow:auto;{style}"><table style="margin-left:0;table-layout:auto">'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+def _text(column: str, value: Any, spec: str) -> str:
+    if is_missing(value):
+        return "unknown" if column == "usd" else "–"
+    if column in privacy.NAME_COLUMNS:
+        return privacy.name(value, column)
+    if column in privacy.TEXT_COLUMNS and isinstance(value, str | bytes | dict | list):
+        return privacy.private(decoded(value)) if value else ""
+    if column in privacy.SENTENCE_COLUMNS and isinstance(value, str):
+        return privacy.sentence(value)
+    if column == "raw_finish" and not any(value in words for words in FINISHES.values()):
+        return privacy.private(value)  # a server may put anything there
+    return formatted(value, spec)
