@@ -33,7 +33,10 @@ def write_report(paths: Sequence[Path], parameters: Mapping[str, Any], out: Path
     record["notebooks"] = {run.name: {"error": run.error, **run.figures} for run in runs}
     record["notebooks"] |= {p.stem: {"error": None, "lacks": x["lack"]} for p, x in unfed.items()}
     privacy.configure()  # the record's names are already aliases where they must be
-    lacks = [*unfed.values(), *(lack for run in runs for lack in site.lacks_of(run))]
+    lacks = [
+        *unfed.values(),
+        *(lack for run in runs if not _is_example(run) for lack in site.lacks_of(run)),
+    ]
     others = sorted(filter(site.has_something_to_say, runs[1:]), key=_has_no_finding)
     pages = site.pages_of([runs[0], *others], _cannot_show(lacks))
     files = {"index.html": site.render("labkit report", [*pages, _about(record)])}
@@ -43,9 +46,12 @@ def write_report(paths: Sequence[Path], parameters: Mapping[str, Any], out: Path
     return runs
 
 
+def _is_example(run: Run) -> bool:
+    return any(output.get("metadata", {}).get("is_example") for output in run.outputs())
+
+
 def _has_no_finding(run: Run) -> bool:
-    is_example = any(output.get("metadata", {}).get("is_example") for output in run.outputs())
-    return is_example or not (run.error or any(run.figures.get(name) for name in _FINDINGS))
+    return _is_example(run) or not (run.error or any(map(run.figures.get, _FINDINGS)))
 
 
 def _cannot_show(lacks: Sequence[Mapping[str, Any]]) -> str:

@@ -135,8 +135,8 @@ class _Column:
             self.style += ";white-space:nowrap"
         elif any(re.search(r"\S{30}", text[:1000]) for text in self.texts):
             self.style += ";overflow-wrap:anywhere;min-width:12em"
-        elif any(len(text) > 60 for text in self.texts):
-            self.style += ";min-width:16em"
+        elif any(len(text) > 30 for text in self.texts):
+            self.style += ";min-width:12em"
 
     def cell(self, row: int) -> str:
         text = self.texts[row]
@@ -159,7 +159,7 @@ def _markup(columns: list[_Column], rows: range, style: str = "") -> str:
 def _text(column: str, value: Any, spec: str) -> str:
     if is_missing(value):
         return "unknown" if column == "usd" else "–"
-    if column in privacy.NAME_COLUMNS:
+    if column in privacy.NAME_COLUMNS and isinstance(value, str):
         return privacy.name(value, column)
     if column in privacy.TEXT_COLUMNS and isinstance(value, str | bytes | dict | list):
         return privacy.private(decoded(value)) if value else ""

@@ -128,7 +128,7 @@ def test_local_reads_an_agents_folder_only_when_asked(tmp_path, monkeypatch):
     assert printed["total"]["calls"] == 2 and "list-price equivalent" in printed["notes"][0]
 
 
-def test_the_command_says_why_the_notebooks_price_llama_cpp_higher():
+def test_the_command_gives_the_figure_with_llama_cpps_writes_too():
     assumed = labkit.bill(labkit.load(LOOP), as_model="claude-sonnet-5", assume_writes=True)
     figure = f"${assumed['usd'].sum():.4f}"
     assert f"as in the notebooks, it is {figure}." in bill(*PRICED).stdout

@@ -1,40 +1,53 @@
-"""`labkit lab` in a real browser."""
+"""`labkit lab` in a real browser, with live kernels."""
 
 import os
 import re
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import httpx
+import nbformat
 import pytest
+from agent_logs import save, session
 from playwright.sync_api import expect, sync_playwright
 from transport.canned import eventually
 
+import labkit
 from labkit.reporting.workspace import copy_notebooks
+from labkit.views.wording import formatted
 
 expect.set_options(timeout=90_000)
+# Each message to and from the kernel arrives 120 ms late, in order.
+SLOW_SOCKET = """
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (data) { setTimeout(() => send.call(this, data), 120); };
+const listen = Object.getOwnPropertyDescriptor(WebSocket.prototype, "onmessage").set;
+Object.defineProperty(WebSocket.prototype, "onmessage", {
+  set(heard) { listen.call(this, event => setTimeout(() => heard(event), 120)); } });
+"""
 
 
 def test_an_edited_notebook_is_never_overwritten(tmp_path):
     (mine := tmp_path / "05-bills.ipynb").write_text("mine")
     copied, kept = copy_notebooks(tmp_path)
-    assert (len(copied), kept, mine.read_text()) == (9, [mine], "mine")
+    assert (len(copied), kept, mine.read_text()) == (12, [mine], "mine")
+
+
+def command(page, name):
+    page.evaluate("name => { jupyterapp.commands.execute(name) }", name)
 
 
 @pytest.fixture(scope="module")
-def run_notebook(chromium, tmp_path_factory):
+def server(chromium, tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = [
-        "--no-browser",
-        f"--port={port}",
-        "--IdentityProvider.token=t",
-        "--LabApp.expose_app_in_browser=True",
-    ]
-    command = [sys.executable, "-m", "labkit", "lab", folder / "lab", *options]
+    options = ["--no-browser", f"--port={port}", "--IdentityProvider.token=t"]
+    options += ["--LabApp.expose_app_in_browser=True", "--tz", "Asia/Tokyo"]
+    arguments = [sys.executable, "-m", "labkit", "lab", folder / "lab", *options]
     base = f"http://127.0.0.1:{port}"
 
     def is_up():
@@ -43,43 +56,105 @@ def run_notebook(chromium, tmp_path_factory):
         except httpx.TransportError:
             return None
 
-    def run(name):
-        page = browser.new_page(viewport={"width": 1300, "height": 9000})
+    def run(name, script=""):
+        stored = nbformat.read(path := folder / "lab" / f"{name}.ipynb", 4)
+        for cell in (cell for cell in stored.cells if cell.cell_type == "code"):
+            cell.outputs = []  # so that whatever shows is from this run
+        nbformat.write(stored, path)
+        page = browser.new_page(viewport={"width": 1300, "height": 16000})
+        page.add_init_script(script)
         page.goto(f"{base}/lab/workspaces/{name[:2]}/tree/{name}.ipynb?token=t")
         expect(page.get_by_text(re.compile(r"\| Idle"))).to_be_visible()
-        page.evaluate("() => jupyterapp.commands.execute('notebook:run-all-cells')")
+        command(page, "notebook:run-all-cells")
+        expect(page.locator("p.answer")).to_be_visible()
         return page
 
-    server = subprocess.Popen(
-        command, env=os.environ | {"HOME": str(folder)}, stderr=subprocess.DEVNULL
-    )
+    environment = os.environ | {"HOME": str(folder)}
+    process = subprocess.Popen(arguments, env=environment, stderr=subprocess.DEVNULL)
     try:
         eventually(is_up)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium)
-            yield run
+            yield SimpleNamespace(run=run, folder=folder / "lab", browser=browser, base=base)
     finally:
-        server.terminate()
-        server.wait()
+        process.terminate()
+        process.wait()
 
 
-def test_moving_the_player_grows_the_message(run_notebook):
-    page = run_notebook("02-stream-replay")
+@pytest.fixture
+def lab(server):
+    before = (server.folder / "labkit.toml").read_text()
+    yield server
+    (server.folder / "labkit.toml").write_text(before)
+    for context in server.browser.contexts:
+        context.close()
+
+
+def test_it_opens_on_start_here(lab):
+    assert (
+        "start-here.ipynb" in httpx.get(f"{lab.base}/?token=t", trust_env=False).headers["location"]
+    )
+
+
+def test_a_picked_source_holds_below_and_in_the_next_notebook_and_a_typo_stops(lab):
+    logs = save(lab.folder / "logs" / "a.jsonl", session(1, 5)[0])
+    mine = f"5 calls cost {formatted(labkit.bill_total(labkit.load(logs)).usd, 'usd')}"
+    page = lab.run("09-spend")
+    expect(page.locator("p.answer")).to_contain_text("$134.42")
+
+    def pick(source, reply):
+        page.get_by_label("source", exact=True).fill(source)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text(reply).first).to_be_visible()
+        page.evaluate("() => { jupyterapp.shell.currentWidget.content.activeCellIndex = 3 }")
+        command(page, "notebook:run-all-below")
+
+    pick("logs", "Saved.")
+    expect(page.locator("p.answer")).to_contain_text(mine)
+    assert "134.42" not in "".join(page.locator(".jp-OutputArea").all_text_contents())
+    other = lab.run("00-overview")
+    expect(other.get_by_text(mine)).to_be_visible()
+    expect(other.get_by_text("(Asia/Tokyo)")).to_be_visible()
+
+    pick("lgos", "lgos: no such file")
+    error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    expect(error).to_contain_text(str(lab.folder))
+    expect(page.locator("p.answer")).to_have_count(0)
+
+
+def test_the_player_reaches_the_end_over_a_slow_socket_and_again_after_a_rewind(lab):
+    page = lab.run("02-stream-replay", SLOW_SOCKET)
     message = page.locator("strong:text-is('The message so far') + pre")
-    expect(page.get_by_role("button", name="Step")).to_be_visible()
     expect(message).to_have_text("")
     for _ in range(3):
         page.get_by_role("button", name="Step").click()
-    expect(message).to_contain_text("[call to read_file]")
+    expect(page.get_by_text("Frame 3 of 0–27")).to_be_visible()
+    assert "[call to read_file]" in message.text_content()
     assert "dateparse.py" not in message.text_content()
-    page.locator(".widget-play button").first.click()
-    expect(message).to_contain_text('{"path": "test_dateparse.py"}')
+    for _ in range(2):
+        page.get_by_role("button", name="Play").click()
+        expect(page.get_by_text("Frame 27 of 0–27")).to_be_visible()
+        expect(message).to_contain_text('{"path": "test_dateparse.py"}')
+        for _ in range(9):
+            page.get_by_role("button", name="Back").click()
+        expect(page.get_by_text("Frame 18 of 0–27")).to_be_visible()
+    page.get_by_label("call", exact=True).select_option(label="recordings/loop-frozen.jsonl #1")
+    expect(page.get_by_text(re.compile("Frame 0 of 0–(?!27)"))).to_be_visible()
 
 
-def test_changing_a_what_if_changes_the_bill(run_notebook):
-    page = run_notebook("06-prompt-cache")
-    bill = page.locator(".widget-html p:has-text('The bill would be') strong")
-    uncached = bill.text_content()
-    page.get_by_label("what if").select_option(label="it ran as a batch")
-    expect(bill).not_to_have_text(uncached)
-    assert float(bill.text_content()[1:]) < float(uncached[1:]) / 2
+def test_the_target_drives_the_whole_page(lab):
+    page = lab.run("01-wire-formats")
+    page.get_by_label("target", exact=True).select_option(label="anthropic")
+    expect(page.get_by_text("For anthropic (chat)")).to_be_visible()
+    expect(page.locator("p.answer")).to_contain_text("Moving to anthropic")
+
+
+def test_a_what_if_follows_its_control_and_is_saved_with_the_charts(lab):
+    page = lab.run("06-prompt-cache")
+    expect(page.locator("mark", has_text="Current time")).to_be_visible()
+    page.get_by_label("turn", exact=True).select_option(label="8")
+    expect(page.get_by_text("gpt-5.6-luna at turn 8")).to_be_visible()
+    command(page, "docmanager:save")
+    path = lab.folder / "06-prompt-cache.ipynb"
+    eventually(lambda: "at turn 8" in path.read_text() and path.read_text().endswith("}\n"))
+    assert path.read_text().count('"image/png": "') == 2

@@ -2,13 +2,14 @@
 
 import base64
 import json
+import os
 import re
 import subprocess
 import sys
 
 import nbformat
 import pytest
-from agent_logs import save, session
+from agent_logs import save, session, write_logs
 from playwright.sync_api import sync_playwright
 from transport.canned import call
 from wire.samples import chunk, sse, tool
@@ -16,6 +17,7 @@ from wire.samples import chunk, sse, tool
 import labkit
 
 SETS = ["recordings", "stream-faults", "bills", "cache-breaks", "errors", "quirks", "logs"]
+SETS += ["totals formats programs"]
 HOSTILE = "<img src=x id=planted> **b** [l](http://x.test) $\\frac{1$ =1+1 世界"
 
 
@@ -35,7 +37,7 @@ def report(out, *arguments):
 
 @pytest.mark.parametrize("name", SETS)
 def test_every_notebook_runs_on_every_set_of_the_corpus(shared, name, tmp_path):
-    assert len(report(tmp_path, shared / "corpus" / name)["notebooks"]) == 10
+    assert len(report(tmp_path, *(shared / "corpus" / n for n in name.split()))["notebooks"]) == 12
 
 
 @pytest.mark.parametrize("content", [b"", sse(chunk(content="Hi"), chunk("stop"))])
@@ -97,7 +99,9 @@ def test_the_report_opens_offline_and_recorded_text_stays_text(chromium, tmp_pat
     assert {"versions", "parameters", "snapshot"} < record.keys()
     assert all(len(file["sha256"]) == 64 for file in record["inputs"])
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 1366, "height": 768}
+        )
         asked = []
         page.on("request", lambda request: asked.append(request.url))
         page.goto((tmp_path / "out" / "index.html").as_uri())
@@ -109,8 +113,35 @@ def test_the_report_opens_offline_and_recorded_text_stays_text(chromium, tmp_pat
         )
         assert page.eval_on_selector_all("a", broken) == []
         assert not page.locator(".code").first.is_visible()
-        page.get_by_role("link", name="findings", exact=True).click()
+        cards = page.locator("#page-1 h3 + p").all()
+        assert len(cards) == 4
+        assert all(box["y"] + box["height"] < 768 for box in (c.bounding_box() for c in cards))
+        page.get_by_role("link", name="See the findings.").click()
         assert page.get_by_role("heading", name="Findings").is_visible()
+        page.set_viewport_size({"width": 390, "height": 800})
+        for link in page.locator("nav a").all():
+            link.click()
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390, link.text_content()
+
+
+def test_a_filter_and_an_overlay_give_one_total_everywhere(tmp_path):
+    logs = tmp_path / os.fsdecode(b"caf\xe9")  # a name that is not UTF-8
+    write_logs(logs, 30, turns=4, body=50)
+    (overlay := tmp_path / "ours.csv").write_text("provider,discount\nanthropic,20%\n")
+    options = ["--since", "2026-11-03", "--tz", "Asia/Tokyo", "--snapshot", overlay]
+    pages = report(tmp_path / "out", logs, *options)["notebooks"]
+    usd = json.loads(labkit_command("bill", logs, *options, "--format", "json").stdout)["total"][
+        "usd"
+    ]
+    for name in ("00-overview", "05-bills", "09-spend", "10-context"):
+        assert pages[name]["usd"] == pytest.approx(usd)
+    assert 0 < usd < 0.79 * labkit.bill_total(labkit.load(logs)).usd
+
+    markup = (tmp_path / "out" / "index.html").read_text()
+    text = re.sub(r'(?s)<pre class="code">.*?</pre>|<[^>]+>', "", markup).partition("made from")[0]
+    assert "bundled" not in text and "`" not in text and str(tmp_path) not in text
+    assert text.count("list-price equivalent") == 1 and "It holds no streams" in text
+    assert pages["02-stream-replay"]["lacks"] and "What arrived when" not in text
 
 
 def test_only_and_parameters(tmp_path):
@@ -132,7 +163,8 @@ def test_a_sweep_goes_on_after_a_failed_run(tmp_path):
     usd = [row[header.index("usd")] for row in rows]
     assert usd[:2] == ["", ""] and float(usd[2]) == pytest.approx(5 * float(usd[3]))
     assert rows[2][header.index("source")] == "'=run.jsonl"
-    assert "<img" in (tmp_path / "sweep" / "index.html").read_text()
+    markup = (tmp_path / "sweep" / "index.html").read_text()
+    assert "<img" in markup and "The cheapest is run <strong>4: " in markup
 
 
 def test_plain_papermill_works_too(tmp_path):

@@ -1,14 +1,138 @@
-from agent_logs import write_logs
+"""What the pages say where a figure is unknown, and what they read."""
 
+import pandas as pd
+import pytest
+from agent_logs import write_logs
+from matplotlib.axes import Axes
+
+import labkit
 from labkit import views
-from labkit.views import page
+from labkit.views import page, privacy, scope, settings
+
+
+@pytest.fixture(autouse=True)
+def blank_page():
+    yield
+    vars(scope.current).update(vars(scope.Scope()))
+    privacy.configure()
+
+
+def said(draw, *arguments, **options):
+    with page.captured() as pieces:
+        draw(*arguments, **options)
+    return "\n".join(piece.text for piece in pieces)
+
+
+def table(*rows):
+    shared = {"model": "claude-sonnet-5", "input_uncached": 100_000, "output": 10}
+    return labkit.load(pd.DataFrame([shared | row for row in rows]), warn=False).turns()
 
 
 def test_of_many_logs_an_excerpt_takes_the_asked_files_then_the_latest(tmp_path, monkeypatch):
-    monkeypatch.setattr("labkit.views.lab.LOGGED", 6)
+    monkeypatch.setattr("labkit.views.menus.LOGGED", 6)
     write_logs(tmp_path, 5, turns=3, body=20)
     lab = views.start(tmp_path)
-    with page.captured() as said:
+    with page.captured() as pieces:
         files = lab.excerpt([lab.turns["source"].iloc[0]]).files
     assert [path.stem for path in files] == ["00000000", "00000004"]
-    assert "6 of 15 logged calls" in said[0]
+    assert "6 of 15 logged calls" in pieces[0].text
+
+
+def test_a_batch_run_never_reads_the_labs_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings.save(tmp_path, {"source": str(tmp_path), "as_model": "gpt-5"})
+    assert views.read_settings({}).is_default
+    monkeypatch.setattr("labkit.views.controls.is_live", lambda: True)
+    chosen = views.read_settings({"as_model": "gpt-4o"})
+    assert (chosen.source, chosen.as_model) == (str(tmp_path), "gpt-4o")
+
+
+def test_a_missing_source_says_where_it_looked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(labkit.LabkitError, match=f"lgos: no such file.*{tmp_path}"):
+        views.read_settings({"source": "lgos"})
+
+
+def test_three_timed_calls_get_no_all_clear():
+    turns = table(*({"ttft": wait, "duration": wait + 1} for wait in (1.1, 1.8, 13.3)))
+    text = said(views.explain.slow, labkit.slow_turns(turns), turns)
+    assert "Too few to judge" in text and "1.1 s to 13.3 s" in text
+
+
+def test_a_few_timed_calls_among_many_are_counted():
+    turns = table(*[{"duration": 2.0}] * 5, *[{}] * 246)
+    assert "Of 251 calls, 5 have a time" in said(
+        views.explain.slow, labkit.slow_turns(turns), turns
+    )
+
+
+def test_with_nothing_priced_there_is_no_word_that_nothing_would_help():
+    billed = labkit.bill(table({"model": "mystery"}))
+    assert "no call has a price" in said(views.explain.advice, labkit.savings(billed), billed)
+
+
+def test_two_bills_are_compared_over_the_same_calls():
+    turns = table({}, {"model": "mystery"})
+    text = said(
+        views.explain.repriced, labkit.bill(turns), labkit.bill(turns, as_model="claude-sonnet-5")
+    )
+    assert "same 1 call, the bill goes from $0.2001 to $0.2001" in text and "leaves out 1" in text
+
+
+def test_the_daily_chart_names_what_it_leaves_out():
+    billed = labkit.bill(table({"time": "2026-11-02"}, {}, {"model": "mystery"}))
+    text = said(views.daily_spend_chart, billed)
+    assert (
+        "1 call with no time, worth $0.2001 of $0.4002" in text and "1 call with no price" in text
+    )
+
+
+def test_as_it_ran_is_the_bill_and_an_unpriced_switch_is_no_saving():
+    traffic = labkit.load(labkit.bundled("data", "agent-log"))
+    changes = {"switch": {"switch_to": "mystery", "switch_at": 5}, "off": {"caching": False}}
+    usd, billed = labkit.cache_what_ifs(traffic, changes)["usd"], labkit.bill(traffic)
+    assert usd["as it ran"] == billed["usd"].sum() and pd.isna(usd["switch"])
+    assert usd["off"] == pytest.approx(billed["usd_no_cache"].sum())
+
+
+def test_every_row_and_character_is_in_the_page():
+    with page.captured() as pieces:
+        views.table(pd.DataFrame({"text": [f"{'x' * 5000}end{n}" for n in range(72)]}))
+    assert all(f"end{n}<" in pieces[0].html for n in range(72))
+
+
+def test_a_plan_and_its_limit_readings(tmp_path):
+    from sources.logs import FILES
+
+    (tmp_path / "codex.jsonl").write_text(FILES["codex.jsonl"])
+    billed = labkit.bill(labkit.load(tmp_path))
+    assert "2026-11 | 2 | 0 | $0.0010 | 1 | $20.00" in said(views.explain.plan, billed, 20)
+    assert "2 readings, the highest 1%" in said(views.limit_chart, billed)
+    assert isinstance(views.limit_chart(billed), Axes)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "/scratch/alice/merger/checkpoint-500",
+        r"C:\Users\alice\m",
+        "~/alice/gpt-4o",
+        "ft:gpt-4o:alice::1",
+    ],
+)
+def test_redaction_keeps_only_a_catalogued_models_name(model):
+    turns = table({"model": model}, {"model": "claude-sonnet-4-5-20250929"})
+    privacy.configure(turns, redact=True)
+    billed = labkit.bill(turns)
+    text = said(views.table, billed[["model", "priced_as"]]) + said(views.explain.prices, billed)
+    assert "alice" not in text + views.label(model, 200)
+    assert "model 1" in text and "claude-sonnet-4-5-20250929" in text
+
+
+def test_redaction_keeps_our_own_words_and_only_those():
+    privacy.configure(redact=True)
+    fixed = "the reply ends as a tool call, but holds none"
+    assert privacy.sentence(fixed) == fixed
+    advice = "Cap each result of alice_tool at 2,000 tokens."
+    assert privacy.sentence(advice) == "Cap each result of … at 2,000 tokens."
+    assert privacy.sentence("Alice will buy Initech") == "[22 characters redacted]"

@@ -9,7 +9,7 @@ from transport.canned import ASK, call, chat_stream
 import labkit
 from labkit import views
 from labkit.spreadsheet import to_csv
-from labkit.views import charts, controls, page
+from labkit.views import charts, page
 
 HOSTILE = "<script>x</script> **bold** [link](a.ipynb) $\\frac{1$ {0.__class__}"
 
@@ -26,14 +26,15 @@ def assert_inert(markup):
         lambda: views.say("It said {text}.", text=HOSTILE),
         lambda: views.answer("**It** said {text}.", text=HOSTILE),
         lambda: views.table(pd.DataFrame({HOSTILE: [HOSTILE]})),
+        lambda: views.diff("", HOSTILE),
+        lambda: views.table(pd.DataFrame({"evidence": [HOSTILE]})),
         lambda: views.block({HOSTILE: HOSTILE}),
     ],
 )
-def test_on_a_page_and_in_a_widget(draw):
+def test_on_a_page(draw):
     with page.captured() as pieces:
         draw()
-    assert_inert("".join(pieces))
-    assert_inert(controls.canvas(draw).value)
+    assert_inert("".join(piece.html for piece in pieces))
 
 
 def test_in_rich_displays_which_are_bounded(tmp_path):

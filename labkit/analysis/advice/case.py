@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from labkit.analysis.cache.breaks import priced_breaks
-from labkit.analysis.cache.counts import priced
 from labkit.analysis.cache.traffic import CacheTraffic
+from labkit.billing import bill
 from labkit.billing.snapshots import SnapshotLike
 from labkit.threads.table import Calls
 
@@ -33,7 +33,7 @@ class Case:
 
     @cached_property
     def billed(self) -> pd.DataFrame:
-        return priced(self.turns, self.snapshot, self.as_model)
+        return bill(self.turns, snapshot=self.snapshot, as_model=self.as_model)
 
     @property
     def paid(self) -> pd.Series:
@@ -44,7 +44,7 @@ class Case:
         return priced_breaks(self.cached, self.snapshot, self.as_model)
 
     def usd(self, turns: pd.DataFrame) -> pd.Series:
-        return priced(turns, self.snapshot, self.as_model)["usd"]
+        return bill(turns, snapshot=self.snapshot, as_model=self.as_model)["usd"]
 
     def saving(self, lever: str, usd: pd.Series, **words: Any) -> Saving:
         """From what some calls would have cost. One with no price on either side saves nothing."""

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from labkit.analysis.advice.case import Case, Saving
-from labkit.analysis.cache.counts import LONG_WRITES, priced, recount, with_hits
+from labkit.analysis.cache.counts import LONG_WRITES, recount, with_hits
 from labkit.analysis.cache.rules import rules_for
+from labkit.billing import bill
 from labkit.billing.snapshots import load_snapshot
 from labkit.records.usage import INPUTS
 
@@ -46,8 +47,9 @@ def _other_models(case: Case) -> Iterator[Saving]:
             turns = recount(turns, **counts)
             too_long = counts[INPUTS].sum(axis=1) > (entry.context_window or float("inf"))
             # Both sides at today's rates, so that an old price cut is not taken for a saving.
-            usd = priced(turns, snapshot, f"{entry.provider}/{entry.id}", snapshot.date)["usd"]
-            today = priced(case.turns.loc[rows], snapshot, None, snapshot.date)["usd"]
+            name = f"{entry.provider}/{entry.id}"
+            usd = bill(turns, snapshot=snapshot, as_model=name, on=snapshot.date)["usd"]
+            today = bill(case.turns.loc[rows], snapshot=snapshot, on=snapshot.date)["usd"]
             saved = (today - usd)[~too_long].dropna()
             paid = case.paid[saved.index].sum()
             if saved.sum() > 0.05 * paid > 0:

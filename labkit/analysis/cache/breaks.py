@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from labkit.analysis.cache.counts import priced, with_hits
+from labkit.analysis.cache.counts import with_hits
 from labkit.analysis.cache.requests import CachedRequest
 from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.analysis.context.profile import profile_of, what_came_before
+from labkit.billing import bill
 from labkit.billing.snapshots import SnapshotLike
 from labkit.threads.table import Calls
 from labkit.traffic import Traffic
@@ -47,7 +48,7 @@ def priced_breaks(
     found = find_breaks(cached)
     turns, lost = cached.turns.loc[found.index], found["tokens_lost"]
     paid, due = (
-        priced(with_hits(turns, tokens), snapshot, as_model)["usd"]
+        bill(with_hits(turns, tokens), snapshot=snapshot, as_model=as_model)["usd"]
         for tokens in (lost.fillna(0) * 0, lost.fillna(0))
     )
     return turns[_PLACE].assign(

@@ -66,8 +66,8 @@ def _located(change: Difference, olds: Blocks, news: Blocks) -> Difference:
     end = len(whole_new) - _shared(whole_old[start:][::-1], whole_new[start:][::-1])
     return change._replace(
         where=where + inner,
-        before=_excerpt(before, at),
-        after=_excerpt(after, at),
+        before=excerpt(before, at),
+        after=excerpt(after, at),
         kept=estimate_tokens(whole_new[:start]),
         size=estimate_tokens(whole_new[start:end]),
     )
@@ -103,6 +103,6 @@ def _shared(a: str, b: str) -> int:
     return len(commonprefix([a, b]))
 
 
-def _excerpt(text: str, at: int) -> str:
+def excerpt(text: str, at: int) -> str:
     start, end = max(0, at - LEAD), at + TRAIL
     return "…" * (start > 0) + mend(text[start:end]) + "…" * (end < len(text))

@@ -1,20 +1,10 @@
-"""The same calls with other cache counts, and their bill."""
+"""The same calls with other cache counts."""
 
 import pandas as pd
 
-from labkit.billing import bill
-from labkit.billing.listings import When
-from labkit.billing.snapshots import SnapshotLike
 from labkit.records.usage import INPUTS
 
 LONG_WRITES = {"cache_write_1h": 3600, "cache_write_12h": 43200}  # lifetimes with their own rate
-
-
-def priced(
-    turns: pd.DataFrame, snapshot: SnapshotLike, as_model: str | None, on: When = None
-) -> pd.DataFrame:
-    """`bill`, with the writes that a local server makes and does not report."""
-    return bill(turns, snapshot=snapshot, as_model=as_model, on=on, assume_writes=True)
 
 
 def recount(turns: pd.DataFrame, **counts: pd.Series) -> pd.DataFrame:

@@ -1,13 +1,13 @@
 """A recorded run as it would have been under a what-if, priced by `bill`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
 from labkit.analysis.cache.breaks import find_breaks
-from labkit.analysis.cache.counts import LONG_WRITES, priced, recount
+from labkit.analysis.cache.counts import LONG_WRITES, recount
 from labkit.analysis.cache.playback import played_back
 from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic
 from labkit.analysis.cache.whatif import WhatIf, plan
@@ -76,7 +76,7 @@ def cache_what_ifs(
     usd, is_priced = billed["usd"].sum(min_count=1), billed["usd"].notna()
 
     def cost(**options: Any) -> float:
-        run = _simulated(cached, WhatIf(**options), snapshot, as_model, _plainly_priced)
+        run = _simulated(cached, WhatIf(**options), snapshot, as_model)
         return run.loc[is_priced, "usd"].sum(skipna=False)
 
     base = cost()
@@ -85,18 +85,11 @@ def cache_what_ifs(
     return table.assign(change=table["usd"] / usd - 1, unpriced=left_out(billed).sum())
 
 
-def _plainly_priced(
-    turns: pd.DataFrame, snapshot: SnapshotLike, as_model: str | None, on: Any
-) -> pd.DataFrame:
-    return bill(turns, snapshot=snapshot, as_model=as_model, on=on)
-
-
 def _simulated(
     cached: CacheTraffic,
     what: WhatIf,
     snapshot: SnapshotLike,
     as_model: str | None,
-    priced: Callable[..., pd.DataFrame] = priced,
 ) -> pd.DataFrame:
     steps = plan(cached, what)
     counts = _adjust(cached, steps, what)
@@ -126,7 +119,8 @@ def _simulated(
         # A move lies in the future, so it gets the rates of the snapshot's date.
         today = load_snapshot(snapshot).date
         bills = (
-            priced(rows, snapshot, to or as_model, today if to else None) for to, rows in groups
+            bill(rows, snapshot=snapshot, as_model=to or as_model, on=today if to else None)
+            for to, rows in groups
         )
         return pd.concat(bills).sort_index()
 

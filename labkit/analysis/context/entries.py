@@ -29,7 +29,8 @@ def entries_of(
     row, piece = _lines(content, pieces)
     calls, kind = len(growth), pieces["kind"]
     measured = pieces["tokens"].to_numpy()[piece]
-    unmeasured, measured = np.isnan(measured), np.nan_to_num(measured)
+    unmeasured = np.isnan(measured) & (kind != "unseen").to_numpy()[piece]
+    measured = np.nan_to_num(measured)
     thought = (kind == "reasoning").to_numpy()[piece]
 
     def holds(name: str) -> Flags:

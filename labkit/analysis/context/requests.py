@@ -6,7 +6,7 @@ from labkit.records.block import Block
 from labkit.sources.content.pieces import Measurer, Piece
 from labkit.threads.prompts import Prompt
 
-_RESPELLING = 0.15  # the share by which a reply may change when a client writes it out again
+_RESPELLING = 0.15  # the share by which a tool call may change when a client writes it out again
 
 
 class Requests:
@@ -51,7 +51,9 @@ class Requests:
         sent = self._measure(block)
         for n, piece in enumerate(map(self.pieces.__getitem__, reply)):
             is_alike = (piece.kind, piece.name, piece.detail) == (sent.kind, sent.name, sent.detail)
-            respelt = abs(piece.size - sent.size) <= _RESPELLING * piece.size + 1
+            respelt = (
+                abs(piece.size - sent.size) <= _RESPELLING * piece.size * bool(sent.name) + 0.5
+            )
             if is_alike and (respelt or sent.kind == "reasoning"):  # which may return sealed
                 return reply.pop(n)
         return None

@@ -37,7 +37,10 @@ def context_summary(pieces: pd.DataFrame) -> str:
     listed = [f"{what} ({dollars(usd)}, {usd / total:.0%})" for what, usd in largest.items() if usd]
     hidden = pieces.loc[pieces["kind"] == "unseen", "usd"].sum() / total
     sentences = [f"The largest costs are {'; '.join(listed)}."] if listed else []
-    sentences += [f"{hidden:.0%} of the bill is unseen: it is counted, and its text is not there."]
+    share = f"{hidden:.0%}" if hidden >= 0.01 else "Under 1%"
+    sentences += [
+        f"{share} of the bill is unseen, which means counted but with no text in the source."
+    ]
     if pieces["unpriced"].any():
         sentences += ["Some calls have no price and add nothing to these figures."]
     return " ".join(sentences)

@@ -1,19 +1,24 @@
 """What lies behind a difference between two sets of runs."""
 
+import re
+from itertools import zip_longest
+from os.path import commonprefix
 from typing import NamedTuple
 
 import pandas as pd
 
 from labkit.analysis.cache.breaks import cache_breaks
-from labkit.analysis.cache.changes import Sections, first_difference
-from labkit.analysis.cache.rules import rules_for
+from labkit.analysis.cache.changes import excerpt
 from labkit.analysis.context.costs import context_costs
 from labkit.analysis.experiments.runs import Side, sides_of
 from labkit.analysis.quirks import find_quirks
 from labkit.analysis.spend import spend_change
 from labkit.billing.snapshots import SnapshotLike
+from labkit.threads.prompts import Blocks
 from labkit.threads.table import Calls, Threads
 from labkit.traffic import Traffic
+
+_MARK = re.compile(r"\[[0-9a-f]{12}\] ")
 
 
 class Causes(NamedTuple):
@@ -76,16 +81,22 @@ def _grown(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 
 def _text(old: Threads, new: Threads) -> pd.DataFrame:
+    """The mark with which `labkit bench` starts each run is no difference."""
     rows = []
-    if old.prompts and new.prompts:
-        found = first_difference(_opening(old), _opening(new), rules_for("", ""))
-        rows = [(found.where, found.before, found.after)] if found else []
+    for one, other in (
+        zip_longest(_opening(old), _opening(new)) if old.prompts and new.prompts else ()
+    ):
+        before, after = (_MARK.sub("", each.block.text) if each else "" for each in (one, other))
+        if before != after:
+            at = len(commonprefix([before, after]))
+            rows.append(((other or one).path, excerpt(before, at), excerpt(after, at)))
+            break
     return pd.DataFrame(rows, columns=["where", "before", "after"])
 
 
-def _opening(threads: Threads) -> Sections:
+def _opening(threads: Threads) -> Blocks:
     prompt = threads.prompts[min(threads.prompts)]
-    return {"tools": prompt.tools, "system": prompt.system, "messages": prompt.messages}
+    return (*prompt.tools, *prompt.system, *prompt.messages)
 
 
 def _new_breaks(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:

@@ -30,6 +30,10 @@ def sides_of(
     both = thread_calls(before), thread_calls(after)
     rate = _tokens_an_estimate(*both)
     old, new = (_side(threads, rate, snapshot, as_model) for threads in both)
+    for side, other in ((old, new), (new, old)):
+        if side.runs["cache_hit"].isna().all() and other.runs["cache_hit"].notna().any():
+            silent = "one side reports no cache counts, so all its input is priced as uncached"
+            side.notes.setdefault("usd", silent)
     return old, new
 
 

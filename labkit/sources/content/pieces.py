@@ -12,7 +12,8 @@ from labkit.records.block import Block
 
 LONGEST_DETAIL = 200
 # A first guess at tokens a byte. Words merge into long tokens, and other characters less so.
-_PER_LETTER, _PER_OTHER_BYTE = 0.21, 0.5
+_PER_LETTER, _PER_OTHER_BYTE, _PER_DIGIT, _PER_LINE_END = 0.19, 0.5, 0.75, 1.0
+_AROUND_A_CALL = 14  # tokens of the markup in which a model writes a tool call
 _LETTERS = (string.ascii_letters + " ").encode()
 # The arguments that say what a tool call is about, most telling first.
 _SUBJECTS = (
@@ -39,8 +40,12 @@ def columns_of(pieces: list[Piece]) -> dict[str, list[Any]]:
 
 def measure(block: Block, name: str | None = None, detail: str | None = None) -> Piece:
     data = block.text.encode(errors="replace")
-    others = len(data.translate(None, _LETTERS))
-    size = (len(data) - others) * _PER_LETTER + others * _PER_OTHER_BYTE
+    others = data.translate(None, _LETTERS)
+    marks, ends = len(others.translate(None, b"0123456789\n")), others.count(b"\n")
+    size = (len(data) - len(others)) * _PER_LETTER + marks * _PER_OTHER_BYTE
+    size += (len(others) - marks - ends) * _PER_DIGIT + ends * _PER_LINE_END
+    if block.kind == "assistant" and block.name:
+        size += _AROUND_A_CALL + len(block.name) * _PER_LETTER
     digest = len(data) << 32 | crc32(data)
     return Piece(block.kind, block.name or name, detail, size, block.media, digest)
 

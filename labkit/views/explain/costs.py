@@ -59,7 +59,11 @@ def total_in_words(
     if not total.priced:
         return "**The cost of {t.calls:#call} is unknown.** {certainty}", values
     calls = "{t.calls:#call}" if total.priced == total.calls else "{t.priced:,} of {t.calls:#call}"
-    return f"**{calls} cost {{t.usd:usd}}.** {{certainty}}", values
+    model = scope.current.settings.as_model if scope.current.settings else None
+    words = "**" + calls + " cost {t.usd:usd}" + ("** as {model}. " if model else ".** ")
+    return words + "At that model's prices: " * bool(model) + "{certainty}", values | {
+        "model": model
+    }
 
 
 def cost(billed: pd.DataFrame, *, problems: pd.DataFrame | None = None) -> None:
@@ -109,7 +113,6 @@ def stated(billed: pd.DataFrame) -> None:
 def plan(billed: pd.DataFrame, plan_usd: float | None) -> None:
     """Each month's list-price equivalent against a plan's price for each person."""
     if plan_usd is None:
-        page.say("Set `plan_usd` to a plan's monthly price a person, to set it against these logs.")
         return
     months = spend_by(billed, "month", tz=scope.zone())[["calls", "unpriced", "usd"]]
     people = billed["user"].groupby(keys_of(billed, "month", scope.zone())).nunique(dropna=False)

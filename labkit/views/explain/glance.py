@@ -46,9 +46,6 @@ def overview(
 
 def _cost(billed: pd.DataFrame, problems: pd.DataFrame, pieces: pd.DataFrame) -> Words:
     words, values = total_in_words(billed, problems)
-    if settings := scope.current.settings:
-        words += " They are priced as {model}." * bool(settings.as_model)
-        values["model"] = settings.as_model
     if billed["usd"].sum() > 0:
         words += " {largest} [See the bill.](05-bills.ipynb)"
         if not scope.is_default():  # by default, these two pages are examples on other data

@@ -89,6 +89,7 @@ def comparison(table: pd.DataFrame) -> None:
     words = " ".join(f"**{each.capitalize()}:** {verdicts[each]}." for each in order)
     if len(needed := table["runs_needed"].dropna()):
         words += f" About {needed.min():,} runs a side would settle {needed.idxmin()}."
+    words += "".join(f" For {metric}, {note}." for metric, note in table["note"].dropna().items())
     runs = table[["runs_before", "runs_after"]].max()
     page.answer(
         "From {runs.runs_before:#run} before and {runs.runs_after:,} after. " + words, runs=runs

@@ -30,10 +30,11 @@ def conversion(call: Call, target: str, *, model: str | None = None) -> None:
     bodies = {f"As sent ({source})": call.request_json, f"For {target} ({protocol})": done.body}
     tables.block({k: json.dumps(body, indent=1, ensure_ascii=False) for k, body in bodies.items()})
     lost = {(loss.path, loss.reason) for loss in done.losses}
+    # Across protocols, the fields that a dialect changes are the conversion's own.
+    changes = {(c.path, c.reason): c.rejected for c in done.changes if protocol == source}
+    lost -= {change for change, rejected in changes.items() if rejected}
     rows = [("lost", *each) for each in sorted(lost)]
-    if protocol == source:  # otherwise the fields that change are the conversion's own
-        changes = (each for each in done.changes if (each.path, each.reason) not in lost)
-        rows += [("rejected" if c.rejected else "changed", c.path, c.reason) for c in changes]
+    rows += [("rejected" if r else "changed", *c) for c, r in changes.items() if c not in lost]
     page.say("For {target}, this request has {n:#loss/losses}.", target=target, n=len(lost))
     tables.table(pd.DataFrame(rows, columns=["outcome", "path", "detail"]))
 

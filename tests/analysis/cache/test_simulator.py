@@ -28,7 +28,9 @@ def error(predicted, real):
 @pytest.mark.parametrize("name", ["frozen", "rebuilt", "compacted", "thinking"])
 def test_it_predicts_the_llama_cpp_loops(name):
     calls = recorded(name)
-    assert error(labkit.simulate_cache(hidden(calls)), labkit.thread_calls(calls).turns) < 0.05
+    real = labkit.thread_calls(calls).turns
+    assert error(labkit.simulate_cache(hidden(calls)), real) < 0.05
+    error(real.assign(cache_read=real["input"].shift(fill_value=0)), real)  # the docs' baseline
 
 
 def test_the_rebuild_applied_to_the_frozen_loop_predicts_the_rebuilt_one():

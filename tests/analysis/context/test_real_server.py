@@ -65,7 +65,7 @@ def test_the_predicted_bill_of_a_capped_run_is_that_of_the_real_one(llama_url, t
     def run(name, change):
         mark, requests = uuid.uuid4().hex[:8], []
         for label, protocol, body in scenario.requests:
-            body = body | {"messages": list(map(change, body["messages"]))}
+            body = body | {"messages": list(map(change, body["messages"])), "max_tokens": 8}
             requests.append(Request(label, protocol, marked(body, mark)))
         list(run_scenario(scenario._replace(requests=requests), llama_url, out=tmp_path / name))
         return labkit.load(tmp_path / name)

@@ -1,0 +1,61 @@
+"""What real agents send survives conversion, and what a model rejects does not."""
+
+import json
+
+import pytest
+
+import labkit
+
+USER = {"role": "user", "content": "Hi"}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic", "gemini"])
+def test_codexs_tools_travel_with_their_calls_and_results(protocol):
+    inner = {"type": "function", "name": "spawn", "parameters": {"type": "object"}}
+    tools = [
+        {"type": "custom", "name": "exec"},
+        {"type": "namespace", "name": "team", "tools": [inner]},
+    ]
+    items = [
+        {"type": "additional_tools", "role": "developer", "tools": tools},
+        USER,
+        {"type": "custom_tool_call", "call_id": "c1", "name": "exec", "input": "ls -la"},
+        {"type": "custom_tool_call_output", "call_id": "c1", "output": "total 8"},
+    ]
+    body = labkit.convert(
+        {"model": "m", "input": items}, from_protocol="responses", to_protocol=protocol
+    ).body
+    assert "exec" in json.dumps(body["tools"]) and "spawn" in json.dumps(body["tools"])
+    assert "ls -la" in json.dumps(body) and "total 8" in json.dumps(body)
+
+
+def test_claude_codes_billing_line_does_not_reach_another_vendors_cache():
+    system = [
+        {"type": "text", "text": t} for t in ("x-anthropic-billing-header: cch=1a2b", "Be brief.")
+    ]
+    request = {"model": "m", "max_tokens": 9, "system": system, "messages": [USER]}
+    done = labkit.convert(request, from_protocol="anthropic", to_protocol="chat")
+    assert "cch=" not in json.dumps(done.body) and "Be brief." in json.dumps(done.body)
+    assert any(loss.path.startswith("system[0]") for loss in done.losses)
+
+
+@pytest.mark.parametrize(
+    ("model", "setting"),
+    [
+        ("gpt-5.5", {"reasoning_effort": "minimal"}),
+        ("gpt-5.5", {"prompt_cache_retention": "in_memory"}),
+        ("gpt-5.6-sol", {"reasoning_effort": "high", "tools": [TOOL]}),
+        ("gpt-6-astra", {"reasoning_effort": "none"}),
+        ("gpt-6-astra", {"temperature": 0.2}),
+        ("gpt-6-luna", {"stop": ["x"]}),
+        ("gpt-4o", {"user": "u" * 176}),
+    ],
+)
+def test_a_setting_that_the_model_rejects_is_linted(model, setting):
+    request, options = (
+        {"model": model, "messages": [USER]},
+        {"protocol": "chat", "provider": "openai"},
+    )
+    assert not labkit.lint_request(request, **options)
+    assert any(change.rejected for change in labkit.lint_request(request | setting, **options))
