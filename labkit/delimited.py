@@ -54,6 +54,7 @@ class Table:
         self._lines, self.separator = lines, ","
         self._evidence: dict[tuple[str, str | None], set[str]] = {}
         self.totals: list[tuple[int, Row]] = []  # the rows of totals that `rows` has passed over
+        self._skip = 0
         for self._skip, line in enumerate(islice(lines(), TITLE_ROWS + 1), 1):
             for separator, titles in self._splits(line):
                 self.separator = separator
@@ -62,7 +63,8 @@ class Table:
                     if twice := [n for n, k in Counter(self.header).items() if n and k > 1]:
                         raise LabkitError(f"the header names the column `{min(twice)}` twice")
                     return
-        raise NoHeader(f"no header with the expected columns within the limit of {TITLE_ROWS} rows")
+        limit = f" within the limit of {TITLE_ROWS} rows" if self._skip > TITLE_ROWS else ""
+        raise NoHeader(f"no header with the expected columns{limit}")
 
     def _splits(self, line: Any) -> Iterator[tuple[str, Sequence[Any]]]:
         """The ways to cut a line into cells, the likeliest first."""

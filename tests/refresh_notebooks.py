@@ -29,5 +29,8 @@ def refresh(paths):
 
 
 if __name__ == "__main__":
-    paths = [Path(name) for name in sys.argv[1:]] or notebooks.find()
+    paths = [Path(name) for name in sys.argv[1:]] or [
+        *notebooks.find(["start-here"]),
+        *notebooks.find(),
+    ]
     sys.exit("\n".join(f"{run.name}: {run.error}" for run in refresh(paths) if run.error) or None)

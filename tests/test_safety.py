@@ -151,7 +151,7 @@ def test_a_glob_does_not_follow_links_in_circles(logs):
     [
         pytest.param(lambda: "[" + "{}," * 10_000_001 + "{}]", "10,000,000", id="objects"),
         pytest.param(
-            lambda: "title\n" * 50 + "model,input_uncached,output\nm,1,2\n", "49|50", id="titles"
+            lambda: "title\n" * 201 + "model,input_uncached,output\nm,1,2\n", "200", id="titles"
         ),
     ],
 )

@@ -67,7 +67,8 @@ def hiding_calls(problems: pd.DataFrame | None) -> int:
     """How many problems may hide a call: all but the files that are plainly not traffic."""
     if problems is None:
         return 0
-    return int((problems["line"].notna() | (problems["reason"] != NOT_TRAFFIC)).sum())
+    is_other_file = problems["reason"].astype("str").str.startswith(NOT_TRAFFIC)
+    return int((problems["line"].notna() | ~is_other_file).sum())
 
 
 def cost_failure(billed: pd.DataFrame, max_usd: float) -> str | None:

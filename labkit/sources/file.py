@@ -215,8 +215,11 @@ class File:
     @cached_property
     def documents(self) -> list[Any] | None:
         """The values of a file that is not one object a line. A status line may come first."""
-        lines = (line for _, line in islice(File(self.path).lines(2**16), 20))
+        trial = File(self.path)
+        lines = (line for _, line in islice(trial.lines(2**16), 20))
         opening = next((line for line in lines if line.lstrip()[:1] in (b"{", b"[")), b"")
+        if not opening and trial.problems and _OPENING.match(self.head):
+            raise Refusal(trial.problems[0][1])  # its one line is past a limit
         if not opening or isinstance(loads(opening), dict):
             return None
         try:

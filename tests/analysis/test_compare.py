@@ -16,8 +16,8 @@ from labkit.analysis.experiments.verdicts import verdicts
 PROGRAM = """
 import sys, openai
 system = open(sys.argv[1]).read()
-openai.OpenAI(api_key="made-up").chat.completions.create(
-    model="gpt-5.4", messages=[{"role": "system", "content": system}, {"role": "user", "content": "Hi"}])
+messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hi"}]
+openai.OpenAI(api_key="made-up").chat.completions.create(model="gpt-5.4", messages=messages)
 """
 
 
@@ -36,7 +36,7 @@ def simulated(dice, slower=1.0):
 
 
 def turns(waits):
-    rows = pd.DataFrame(waits).stack().rename("ttft").reset_index(level=0, names="session")
+    rows = pd.DataFrame(waits).rename_axis("session").stack().rename("ttft").reset_index(level=0)
     rows = rows.assign(model="gpt-5.4", input_uncached=100, output=50, duration=rows["ttft"] + 2)
     return labkit.load(rows.astype({"session": str})).turns()
 

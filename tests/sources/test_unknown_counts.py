@@ -9,14 +9,16 @@ from sources.logs import CSV_FILES, JSON_FILES, chat
 import labkit
 
 STEMS = ["dream", "lattice", "orbit_scan", "ember"]
+# What a program sent or a model wrote: a number there is not a count.
+CONTENT = {"claude-tap": ["request"], "pi": ["content"]}
 
 
-def objects(value):
+def objects(value, skipped=()):
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from objects(inner)
+        value = [inner for key, inner in value.items() if key not in skipped]
+    for inner in value if isinstance(value, list) else ():
+        yield from objects(inner, skipped)
 
 
 def records_of(text):
@@ -35,7 +37,7 @@ def assert_noticed_everywhere(records, path):
     clean = labkit.load(path, warn=False)
     before = len(clean.problems), list(labkit.bill(clean)["price_gap"].fillna(""))
     missed = []
-    for place in list(objects(records)):
+    for place in list(objects(records, CONTENT.get(path.name.split(".")[0], ()))):
         place[key := f"{dice.choice(STEMS)}_tokens"] = dice.randint(1, 9999)
         save()
         traffic = labkit.load(path, warn=False)

@@ -106,7 +106,7 @@ def test_a_plan_and_its_limit_readings(tmp_path):
 
     (tmp_path / "codex.jsonl").write_text(FILES["codex.jsonl"])
     billed = labkit.bill(labkit.load(tmp_path))
-    assert "2026-11 | 2 | 0 | $0.0010 | 1 | $20.00" in said(views.explain.plan, billed, 20)
+    assert "2026-11 | 2 | 0 | $0.00100 | 1 | $20.00" in said(views.explain.plan, billed, 20)
     assert "2 readings, the highest 1%" in said(views.limit_chart, billed)
     assert isinstance(views.limit_chart(billed), Axes)
 

@@ -23,7 +23,8 @@ KNOWN = Known(
     used=under(f"payload.usage payload.info.last_token_usage {_SUMS}", " ".join(_COUNTS)),
     ignored=under(f"payload.usage payload.info.last_token_usage {_SUMS}", "total_tokens")
     + under("payload", "content* output* arguments* action* tools* item* state* result* changes*")
-    + under("payload", "invocation* replacement_history* latest_token_usage_record* rate_limits*")
+    + under("payload", "invocation* replacement_history* latest_token_usage_record*")
+    + under("payload.rate_limits", "credits.balance")
     + under("payload", "truncation_policy* dynamic_tools* final_output_json_schema*")
     + "metadata.fallback_token_limit_override",
 )

@@ -69,8 +69,11 @@ def read_table(
 
     try:
         table = find(partial(layout, columns=columns))
-    except NoHeader:
-        raise Refusal(_why_not(find, columns)) from None
+    except NoHeader as error:
+        cause = _why_not(find, columns)
+        if cause == NOT_TRAFFIC and "limit" in str(error):
+            cause += f"; as a table, it has {error}"
+        raise Refusal(cause) from None
     except LabkitError as error:
         raise Refusal(error) from None
     found = layout(table.header, columns)

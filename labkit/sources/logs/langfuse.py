@@ -42,6 +42,11 @@ _IGNORED = Known(
     "*cost* *Cost* *price *Price provided* prompt?okens prompt_tokens completion?okens "
     "completion_tokens total?okens total_tokens *_usage *Usage",
 )
+# The trace or page around the observations. Its totals repeat theirs.
+_HOLDER = Known(
+    "observations[]* data[]* trace.*",
+    "input* output* metadata* scores* total?ost total?okens prompt?okens completion?okens usage.*",
+)
 
 
 def has_columns(names: Collection[str]) -> bool:
@@ -62,7 +67,14 @@ def _rows(record: Json) -> list[Json]:
 
 
 def read(file: File) -> Iterator[Call]:
-    return read_rows(file, (Cells(row) for record in file.records() for row in _rows(record)))
+    def rows() -> Iterator[Cells]:
+        for record in file.records():
+            if (found := _rows(record))[0] is not record:
+                trace = record.get("trace")
+                file.report_unread(_HOLDER.strays(record) + _HOLDER.strays(trace))
+            yield from map(Cells, found)
+
+    return read_rows(file, rows())
 
 
 def read_rows(file: File, rows: Iterable[Cells]) -> Iterator[Call]:

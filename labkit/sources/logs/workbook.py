@@ -24,7 +24,9 @@ def read(file: File, columns: exports.Columns | None) -> Iterator[Call]:
         for call in calls:
             call.format = name
             yield call
-    causes = [f"sheet {title!r}: {why}" for title, why in refusals.items() if why != NOT_TRAFFIC]
+    causes = [
+        f"sheet {title!r}: {why}" for title, why in refusals.items() if NOT_TRAFFIC not in why
+    ]
     if len(refusals) == len(sheets):
         raise Refusal(causes[0] if causes else NOT_TRAFFIC)
     file.problems += [(None, cause) for cause in causes]

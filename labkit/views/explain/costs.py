@@ -118,7 +118,7 @@ def plan(billed: pd.DataFrame, plan_usd: float | None) -> None:
     people = billed["user"].groupby(keys_of(billed, "month", scope.zone())).nunique(dropna=False)
     months = months.assign(people=people, usd_plan=people * float(plan_usd))
     page.say("A month that the source covers only in part is still charged a whole plan here.")
-    tables.table(months.assign(times_the_plan=months["usd"] / months["usd_plan"]))
+    tables.table(months.assign(times_the_plan=(months["usd"] / months["usd_plan"]).round(2)))
 
 
 def spend(

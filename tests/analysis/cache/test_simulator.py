@@ -85,10 +85,13 @@ def test_moving_to_a_vendor_that_needs_markers():
 
 
 def test_savings_name_one_remedy_for_each_loss_and_never_batch_a_conversation():
-    assert labkit.savings(loop()).empty
-    [change] = labkit.savings(loop(read=0, pause=400))["change"]
+    def remedies(calls):
+        return list(labkit.savings(calls).query("lever != 'newer'")["change"])
+
+    assert remedies(loop()) == []
+    [change] = remedies(loop(read=0, pause=400))
     assert "1-hour" in change or "warm" in change
-    [change] = labkit.savings(loop(read=0, system=f"It is 12:00. {RULES}"))["change"]
+    [change] = remedies(loop(read=0, system=f"It is 12:00. {RULES}"))
     assert "end of the request" in change
-    [change] = labkit.savings(loop(read=0, logged=True))["change"]
+    [change] = remedies(loop(read=0, logged=True))
     assert "keeps changing" in change

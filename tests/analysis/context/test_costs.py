@@ -65,7 +65,8 @@ def test_what_was_planted_in_the_bundled_log_is_found(log):
     )
     [hidden] = pieces.loc[(pieces["kind"] == "unseen") & (pieces["tokens"] > 500), "tokens"]
     assert hidden == pytest.approx(6000, rel=0.02)  # the subagent's head, which its log lacks
-    by_turn = labkit.context_by_turn(log, 1)
+    compacted = pieces.loc[pieces["kind"] == "summary", "conversation"].iloc[0]
+    by_turn = labkit.context_by_turn(log, compacted)
     [turn] = by_turn.index[by_turn["compacted"]]
     assert by_turn.loc[turn, "tool_result"] == 0 < by_turn.loc[turn - 1, "tool_result"]
 
