@@ -24,6 +24,7 @@ dependencies:
   - nbformat>=5.10
   - nbval>=0.11
   - numpy>=2
+  - openpyxl>=3.1
   - pandas>=3
   - papermill>=2.7
   - pyarrow>=18

@@ -85,7 +85,7 @@ def load_snapshot(snapshot: SnapshotLike = None) -> Snapshot:
     """
     sources = [snapshot] if isinstance(snapshot, Source) else list(snapshot or ())
     overlays = list(filter(is_overlay, sources))
-    bases = [source for source in sources if source not in overlays] or _dates()[-1:]
+    bases = [source for source in sources if not is_overlay(source)] or _dates()[-1:]
     if len(bases) > 1:
         raise LabkitError("give one snapshot; overlays are .toml, .csv or .tsv files")
     loaded = _base(bases[0])
@@ -96,7 +96,8 @@ def load_snapshot(snapshot: SnapshotLike = None) -> Snapshot:
 
 
 def is_overlay(source: Source) -> bool:
-    return str(source).lower().endswith((".toml", ".csv", ".tsv"))
+    name = "" if isinstance(source, Snapshot) else str(source)
+    return name.lower().endswith((".toml", ".csv", ".tsv"))
 
 
 def write_snapshot(folder: Path, entries: Iterable[Entry], **header: Any) -> Path:

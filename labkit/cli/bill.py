@@ -1,3 +1,6 @@
+import atexit
+import gc
+import os
 from typing import Any
 
 import click
@@ -11,7 +14,7 @@ from labkit.cli._options import (
     sources_argument,
 )
 from labkit.cli._output import format_option
-from labkit.traffic import load
+from labkit.traffic.loading import load, read_now
 
 _BY = "model provider user repo branch project session agent agent_type format kind source"
 _BY += " day week month call"
@@ -66,9 +69,21 @@ def command(
         raise click.UsageError("--by call lists every call, so it takes no other --by")
     traffic = load(*sources, provider=provider, columns=columns, warn=False)
     traffic = traffic.between(since=since, until=until, tz=tz)
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # its idle threads spin, and slow the reading
+    atexit.register(gc.freeze)  # a last search for garbage would take a tenth of a second
+    read_now(traffic, meanwhile=lambda: _prepare(pricing["snapshot"]))
     from labkit.cli._statement import Statement
 
     statement = Statement(traffic, **pricing)
     statement.echo(list(dict.fromkeys(by)), style)
     if failures := list(statement.failures(max_usd, min_cache_hit)):
         raise click.ClickException("; ".join(failures))
+
+
+def _prepare(snapshot: tuple[str, ...]) -> None:
+    """Import pandas and read the prices, which needs no traffic."""
+    from labkit.billing import load_snapshot
+
+    load_snapshot(snapshot)

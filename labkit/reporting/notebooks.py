@@ -15,12 +15,15 @@ import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 from tqdm import tqdm
 from traitlets import Unicode
 from traitlets.config import Config
 
 from labkit.records import LabkitError
 from labkit.resources import bundled
+from labkit.sources.file import printable_path
 from labkit.views.page import FIGURES_TYPE
 from labkit.views.privacy import is_public_model
 from labkit.views.settings import SAVED, SCRATCH
@@ -111,12 +114,16 @@ def _run(path: Path, parameters: Mapping[str, Any], scratch: str) -> Run:
     given = {name: value for name, value in parameters.items() if name in known}
     with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
         target, error = Path(folder, "run.ipynb"), None
-        notebook = nbformat.read(path, as_version=4)
+        notebook = load_notebook_node(str(path))
+        if given:
+            notebook = parameterize_notebook(
+                notebook, given, kernel_name="python3", language="python"
+            )
+            notebook.metadata.papermill.parameters = {}  # a file's name need not be UTF-8
         try:
             papermill.execute_notebook(
                 notebook,
                 target,
-                given,
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,
@@ -158,10 +165,16 @@ def _configuration(folder: Path, scratch: str) -> Config:
 def shown(parameters: Mapping[str, Any], *, redact: bool) -> dict[str, Any]:
     """The parameters worth keeping: no scratch file and, when redacting, no paths or free text."""
     return {
-        name: "redacted" if redact and not _is_safe(name, value) else value
+        name: "redacted" if redact and not _is_safe(name, value) else _storable(value)
         for name, value in parameters.items()
         if name != "turns_file"
     }
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_storable, value))
+    return printable_path(value) if isinstance(value, str) else value
 
 
 def _is_safe(name: str, value: Any) -> bool:

@@ -82,13 +82,19 @@ def _report_strangers(file: File, name: str) -> None:
 def quick_columns(file: File) -> tuple[dict[str, list[Any]], list[Call]] | None:
     """Columns of the turns table and stated totals, where the format has a short cut to them."""
     with suppress(Refusal, OSError):  # `read` will say what is wrong
-        first = loads(file.head[: file.head.find(b"\n")])
-        opens_so = isinstance(first, dict) and claude_code.matches(first)
-        opens_so = opens_so and not agents.READERS["qwen-code"].matches(first)
-        if opens_so or _choose(file, None)[0] == "claude-code":
+        if has_short_cut(file):
             found = claude_code_fast.columns(file)
             return None if file.problems else found
     return None
+
+
+def has_short_cut(file: File) -> bool:
+    with suppress(Refusal, OSError):
+        first = loads(file.head[: file.head.find(b"\n")])
+        opens_so = isinstance(first, dict) and claude_code.matches(first)
+        opens_so = opens_so and not agents.READERS["qwen-code"].matches(first)
+        return opens_so or _choose(file, None)[0] == "claude-code"
+    return False
 
 
 def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[Call]]:

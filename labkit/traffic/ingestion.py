@@ -15,7 +15,7 @@ from labkit.records import LabkitError
 from labkit.traffic.loading import jobs_for, stamp
 from labkit.traffic.rows import NAMES
 from labkit.traffic.scan import PARTS, Job, Scan, scan
-from labkit.traffic.workers import mapping
+from labkit.traffic.spread import scanning
 
 TABLE = "turns.parquet"
 _LOCK, _KEEP, _ASIDE, _SCRATCH = "lock", "keep", "set-aside.parquet", "writing"
@@ -100,7 +100,7 @@ def _read_changed(
     due = [n for n, part in enumerate(parts) if not part.exists()]
     sizes, work = [stamps[n][0] for n in due], [jobs[n] for n in due]
     with (
-        _on_cluster(work, scheduler) if scheduler else mapping(scan, work, sizes) as scans,
+        _on_cluster(work, scheduler) if scheduler else scanning(work, sizes) as scans,
         tqdm(total=sum(sizes), unit="B", unit_scale=True, disable=not progress) as bar,
     ):
         for n, found in zip(due, scans, strict=True):

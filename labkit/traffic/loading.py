@@ -20,7 +20,8 @@ from labkit.sources.file import File
 from labkit.sources.logs.exports import checked
 from labkit.traffic.period import Day, Period
 from labkit.traffic.rows import call_of, row_of, time_of
-from labkit.traffic.scan import Job, find_files, is_parquet, read_calls, scan
+from labkit.traffic.scan import Job, find_files, is_parquet, read_calls
+from labkit.traffic.spread import scanning
 from labkit.traffic.workers import mapping
 
 if TYPE_CHECKING:
@@ -205,14 +206,15 @@ class Traffic:
                     yield call
         self._mention(problems)
 
-    def _combined(self) -> Combined:
+    def _combined(self, meanwhile: Callable[[], object] = tuple) -> Combined:
         """Read everything, and again only when a file has changed."""
         stamps = list(map(stamp, self._jobs))
         for jobs, read in _handed_over:
             if jobs == self._jobs and read and not self._tables:
                 return read[1]  # even if a log has grown since, so that all pages agree
         if self._cache is None or self._cache[0] != stamps:
-            with mapping(scan, self._jobs, [size for size, _ in stamps]) as scans:
+            with scanning(self._jobs, [size for size, _ in stamps]) as scans:
+                meanwhile()
                 from labkit.traffic.combine import combine
 
                 self._cache = stamps, combine(zip(self._jobs, scans, strict=True), self._tables)
@@ -230,6 +232,11 @@ def remembered(traffic: Traffic, make: Callable[[Traffic], R]) -> R:
     if key not in derived:
         derived[key] = make(traffic)
     return derived[key]
+
+
+def read_now(traffic: Traffic, meanwhile: Callable[[], object]) -> None:
+    """Read the files, and call `meanwhile` while the workers are at them."""
+    traffic._combined(meanwhile)
 
 
 def hand_over(traffic: Traffic, path: Path) -> None:
@@ -266,7 +273,10 @@ def summary(problems: list[tuple[str, int | None, str]]) -> str:
 
 def stamp(job: Job) -> Stamp:
     with suppress(OSError):  # reading the file will say what is wrong with it
-        status = archives.on_disk(Path(job.path)).stat()
+        try:
+            status = os.stat(job.path)  # noqa: PTH116 (quicker, over thousands of files)
+        except OSError:
+            status = archives.on_disk(Path(job.path)).stat()
         size, changed = status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
         if job.path.endswith(".db") and (ahead := Path(f"{job.path}-wal")).exists():
             changed = max(changed, ahead.stat().st_mtime_ns)  # SQLite writes there first

@@ -149,13 +149,16 @@ def scan(job: Job, folder: str = "") -> Scan:
     if is_parquet(file):
         return Scan([], [], is_table=True)
     if quick := formats.quick_columns(file):
-        columns, totals = quick
-        pieces = [compact(_labelled_columns(columns, job))]
-        pieces += [columns_of(map(row_of, labelled(iter(totals), job)))] if totals else []
-    else:
-        file = File(file.path)
-        pieces = [columns_of(map(row_of, read_calls(job, file)))]
+        return quick_scan(job, *quick)
+    file = File(file.path)
+    pieces = [columns_of(map(row_of, read_calls(job, file)))]
     return Scan(pieces, list(dict.fromkeys(file.problems)), failed=file.failed)
+
+
+def quick_scan(job: Job, columns: Columns, totals: list[Call]) -> Scan:
+    pieces = [compact(_labelled_columns(columns, job))]
+    pieces += [columns_of(map(row_of, labelled(iter(totals), job)))] if totals else []
+    return Scan(pieces, [])
 
 
 def _labelled_columns(columns: Columns, job: Job) -> Columns:

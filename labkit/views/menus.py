@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from labkit.records import Call, LabkitError
+from labkit.sources.file import printable_path
 from labkit.traffic import Traffic, load
 from labkit.views import page, privacy, scope
 
@@ -45,8 +46,9 @@ def sample(
 def excerpt(traffic: Traffic, *, first: Iterable[str] = ()) -> Traffic:
     """The traffic, but of very many logs only the files in `first`, then the latest ones."""
     turns = traffic.turns()
+    files = {printable_path(str(path)): path for path in traffic.files}
     wire = turns["has_request"] | turns["has_body"]
-    logs = turns[~wire & turns["source"].isin(list(map(str, traffic.files)))]
+    logs = turns[~wire & turns["source"].isin(list(files))]
     if len(logs) <= LOGGED:
         return traffic
     sizes = logs["source"].value_counts()
@@ -61,7 +63,7 @@ def excerpt(traffic: Traffic, *, first: Iterable[str] = ()) -> Traffic:
         files=len(kept),
     )
     names = {*kept.index, *turns.loc[wire, "source"]}
-    paths = [path for path in traffic.files if str(path) in names]
+    paths = [path for name, path in files.items() if name in names]
     settings = scope.current.settings
     part = load(paths, provider=settings.provider if settings else None, warn=False)
     return part.between(**traffic.period._asdict())

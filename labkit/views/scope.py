@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from labkit.records import LabkitError
+from labkit.sources.file import printable_path
 from labkit.views import privacy
 from labkit.views.settings import Settings, listed, read_saved
 
@@ -54,7 +55,7 @@ def zone() -> str:
 
 
 def source_in_words(settings: Settings) -> str:
-    paths = [PurePath(path) for path in listed(settings.source)]
+    paths = [PurePath(printable_path(str(path))) for path in listed(settings.source)]
     if settings.is_default:
         return "the bundled " + " and ".join(_BUNDLED.get(p.stem, p.stem) for p in paths)
     if settings.redact:

@@ -5,6 +5,7 @@
 It needs npm, Linux, and free disk for eleven times the size.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -19,9 +20,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from agent_logs import write_logs
 
 SESSION_MB = 0.675
-OURS = """import sys, labkit
-billed = labkit.bill(labkit.load(sys.argv[1]).turns(), snapshot="2026-12-25")
-print(billed[["input_uncached", "cache_read", "cache_write", "output"]].sum().to_json())"""
 PEER_NAMES = {"input_uncached": "inputTokens", "output": "outputTokens"}
 PEER_NAMES |= {"cache_read": "cacheReadTokens", "cache_write": "cacheCreationTokens"}
 
@@ -49,9 +47,13 @@ def run(*command, **environment):
         return time.perf_counter() - start, peak, out.read()
 
 
+def labkit(*arguments):
+    return run(sys.executable, "-m", "labkit", *arguments)
+
+
 def ingest(logs):
     shutil.rmtree(out := logs.with_name("table"), ignore_errors=True)
-    return run(sys.executable, "-m", "labkit", "ingest", logs, "--out", out)[:2]
+    return labkit("ingest", logs, "--out", out)[:2]
 
 
 def main(megabytes, work):
@@ -61,14 +63,30 @@ def main(megabytes, work):
     subprocess.run(["npm", "install", "--silent", "--prefix", work, "ccusage@20.0.24"], check=True)
     peer = [work / "node_modules/.bin/ccusage", "claude", "daily", "--offline", "--json"]
     where = {"CLAUDE_CONFIG_DIR": str(logs), "HOME": str(work)}  # so that it reads nothing else
-    pairs = [(run(sys.executable, "-c", OURS, logs), run(*peer, **where)) for _ in range(5)]
+    compileall.compile_dir(Path(__file__).parents[2] / "labkit", quiet=1)  # as installing does
+    daily = ["--by", "day", "--format", "json"]
+    pairs = [(labkit("bill", logs, *daily), run(*peer, **where)) for _ in range(9)]
     ours, theirs = map(min, zip(*pairs, strict=True))
     stated = json.loads(theirs[2])["totals"]
-    assert json.loads(ours[2]) == totals == {k: stated[v] for k, v in PEER_NAMES.items()}
+    rows = json.loads(ours[2])["rows"]
+    summed = {name: sum(row[name] for row in rows) for name in totals}
+    assert summed == totals == {k: stated[v] for k, v in PEER_NAMES.items()}
     print(f"{size:,.0f} MB, {100 * sessions:,} calls, equal token totals")
     for name, (seconds, peak, _) in (("labkit", ours), ("ccusage", theirs)):
         print(f"{name}: {seconds:.2f} s, {peak:.0f} MB")
     print(f"ratio: {ours[0] / theirs[0]:.2f}× (target 1× or less)")
+
+    with (joined := work / "joined.jsonl").open("wb") as out:
+        out.writelines(path.read_bytes() for path in sorted(logs.rglob("*.jsonl")))
+    others = {
+        "bill, as one file": ["bill", joined, *daily],
+        "context": ["context", logs],
+        "report": ["report", logs, "--out", work / "report"],
+    }
+    for title, arguments in others.items():
+        seconds, peak, _ = min(labkit(*arguments) for _ in range(3))
+        print(f"{title}: {seconds:.1f} s, {seconds / ours[0]:.1f}× the bill's, {peak:.0f} MB")
+    joined.unlink()
 
     seconds, peak = ingest(logs)
     print(f"ingest: {seconds:.1f} s, {peak:.0f} MB")

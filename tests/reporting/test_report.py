@@ -111,7 +111,7 @@ def test_the_report_opens_offline_and_recorded_text_stays_text(chromium, tmp_pat
         broken = (
             "links => links.map(a => a.hash.slice(1)).filter(id => !document.getElementById(id))"
         )
-        assert page.eval_on_selector_all("a", broken) == []
+        assert page.eval_on_selector_all("a:not([download])", broken) == []
         assert not page.locator(".code").first.is_visible()
         cards = page.locator("#page-1 h3 + p").all()
         assert len(cards) == 4

@@ -137,9 +137,9 @@ def test_a_plain_client_that_repeats_a_failed_request_is_retrying(out, web):
 @pytest.mark.parametrize(("later", "joins"), [(0.01, False), (2, True), (3600, False)])
 def test_an_agent_with_its_own_loop_numbers_every_attempt_zero(later, joins):
     retries = Retries()
-    assert retries.retried(ASK, 0, 0) is None
-    retries.ended("first", ASK, 0, 1, failed=True)
-    assert (retries.retried(ASK, 0, 1 + later) == "first") is joins
+    assert retries.retried("body", 0, 0) is None
+    retries.ended("first", "body", 0, 1, failed=True)
+    assert (retries.retried("body", 0, 1 + later) == "first") is joins
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def fit(texts: Texts, growth: Floats, sorts: int) -> Rates:
         left = weighted @ guesses + _PULL * np.eye(len(rates))
         rates = np.linalg.solve(left, weighted @ measured + _PULL * overall).clip(0.1)
     misses = guesses @ rates - measured
-    spread = np.clip(np.exp(7 * np.median(np.abs(misses))), NARROWEST, WIDEST)
+    spread = np.exp(np.clip(7 * np.median(np.abs(misses)), np.log(NARROWEST), np.log(WIDEST)))
     leeway = np.where((guesses[:, :sorts] > 0.1).sum(axis=0) >= _ENOUGH_TURNS, spread, WIDEST)
     misfit = float(np.log1p((misses / _NOISE) ** 2).sum())
     return Rates(rates[:sorts], leeway, rates[-2] * FRAMING, rates[-1] * PER_ATTACHMENT, misfit)

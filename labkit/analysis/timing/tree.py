@@ -117,7 +117,8 @@ def _attempts(traffic: Iterable[Call] | pd.DataFrame) -> Iterator[Attempt]:
     threads = thread_calls(traffic)
     turns = threads.turns.assign(request=threads.table["request"])
     found: dict[Place, list[tuple[ToolRun, ...]]] = defaultdict(list)
-    from_logs = isinstance(traffic, list) or (turns["origin"] == "logged").any()
+    logged = (turns["origin"] == "logged") | (turns["format"] == "otlp")
+    from_logs = isinstance(traffic, list) or logged.any()
     if from_logs and not isinstance(traffic, pd.DataFrame):
         for call in traffic:
             found[call.source, call.exchange].append(call.tool_runs)

@@ -5,14 +5,17 @@ agree with. It gives up on a file with anything odd in it, and that reader then 
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, BinaryIO
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from labkit.records import Call
+from labkit.records import COUNTS, Call
 from labkit.sources.agents import claude_lines as lines
 from labkit.sources.agents.claude_strict import Counts, Line, Usage, decode_lines
 from labkit.sources.fields import finish_of
@@ -20,6 +23,9 @@ from labkit.sources.file import MIB, File
 from labkit.sources.logged import LONGEST_CALL, repo_of
 
 _OTHER_LOGS = {None, "session_meta", "event_msg", "session", "message", "gemini", "result"}
+_ODD = (ValueError, TypeError, AttributeError, RecursionError)
+_OF_A_COPY = (*COUNTS, "cache_write_1h", "web_searches", "limits")
+_LONGEST_LINE = 16 * MIB
 _finish = lru_cache(maxsize=64)(finish_of)
 _counts = attrgetter(*Counts.__struct_fields__)
 _inputs = attrgetter("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -38,19 +44,98 @@ class _Answer(Struct, gc=False):
     tools: int = 0
     size: int = 0
     limits: str | None = None
+    lines: tuple[str | None, ...] = ()  # their uuids
+
+
+class Stretch(Struct):
+    """What was read from some of a log's lines."""
+
+    columns: dict[str, list[Any]]
+    lines: list[tuple[str | None, ...]]  # of each answer
+    project: str | None
+    latest: dict[str | None, datetime | None]  # each agent's last line
+    unasked: set[str | None]  # the agents whose first line here is an answer
+    totals: list[tuple[dict[str, Any], datetime | None]]
+    opens_with_a_notice: bool  # which belongs to an answer before the stretch
 
 
 def columns(file: File) -> tuple[dict[str, list[Any]], list[Call]] | None:
     """The calls' columns and the session's own totals. None if the full reader is needed."""
-    session = _Session()
-    try:
-        with file.open(2**13) as stream:
-            while chunk := stream.read(MIB):
-                session.add(decode_lines(chunk + stream.readline(16 * MIB)))
-        found = _columns(list(session.answers.values()), session.project)
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return None
-    return found | {"agent_type": [lines.agent_type(file)]}, session.totals.calls(session.project)
+    with suppress(*_ODD), file.open(2**13) as stream:
+        session = _Session()
+        while chunk := stream.read(MIB):
+            session.add(decode_lines(chunk + stream.readline(_LONGEST_LINE)))
+        return joined(file, [session.stretch()])
+    return None
+
+
+def stretch(file: File, start: int, end: int) -> Stretch | None:
+    """The same for a plain file's lines from the turn after one offset to that after another."""
+    with suppress(*_ODD, OSError), file.path.open("rb") as stream:
+        session, end = _Session(), _turn_after(stream, end)
+        stream.seek(_turn_after(stream, start) if start else 0)
+        while chunk := stream.read(max(0, min(MIB, end - stream.tell()))):
+            rest = b"" if chunk.endswith(b"\n") else stream.readline(_LONGEST_LINE)
+            session.add(decode_lines(chunk + rest))
+        return session.stretch()
+    return None
+
+
+def _turn_after(stream: BinaryIO, offset: int) -> int:
+    """Where the user's line starts that comes just before the next new answer, or the file ends."""
+    stream.seek(offset)
+    stream.readline(_LONGEST_LINE)
+    answering, asked = None, None
+    while text := stream.readline(_LONGEST_LINE):
+        for line in decode_lines(text):
+            if line.type == "user":
+                asked = stream.tell() - len(text)
+            elif line.type == "assistant" and line.message:
+                if answering and asked and line.message.id != answering:
+                    return asked
+                answering, asked = line.message.id, None
+    return stream.tell()
+
+
+def fit_together(stretches: list[Stretch]) -> bool:
+    """Whether no answer needs a line of an earlier stretch. It may be a copy of one there."""
+    agents: set[str | None] = set()
+    seen: dict[str, object] = {}
+    for each in stretches:
+        if agents & each.unasked or (agents and each.opens_with_a_notice):
+            return False
+        agents |= each.latest.keys()
+        facts = zip(each.lines, *(each.columns[name] for name in _OF_A_COPY), strict=True)
+        for id, own in zip(each.columns["call_id"], facts, strict=True):
+            if (first := seen.setdefault(id, own)) is not own and (first != own or None in own[0]):
+                return False
+    return True
+
+
+def joined(file: File, stretches: list[Stretch]) -> tuple[dict[str, list[Any]], list[Call]]:
+    project = next((each.project for each in stretches if each.project), None)
+    totals, latest = lines.Totals(), None
+    for each in stretches:
+        for line, time in each.totals:
+            totals.add(line, None, _newest([latest, time]))
+        latest = _newest([latest, *each.latest.values()])
+    found = {
+        name: list(chain.from_iterable(each.columns[name] for each in stretches))
+        for name in stretches[0].columns
+    }
+    firsts: dict[str, int] = {}
+    for place, id in enumerate(found["call_id"]):
+        firsts.setdefault(id, place)
+    if len(firsts) < len(found["call_id"]):
+        found = {name: [values[n] for n in firsts.values()] for name, values in found.items()}
+    alike = {"project": project, "repo": repo_of(project), "agent_type": lines.agent_type(file)}
+    alike |= {"origin": "logged", "format": "claude-code"}
+    found |= {name: [value] for name, value in alike.items()} | {"requests": [1]}
+    return found, totals.calls(project)
+
+
+def _newest(times: Iterable[datetime | None]) -> datetime | None:
+    return max(filter(None, times), default=None)
 
 
 class _Session:
@@ -58,7 +143,14 @@ class _Session:
         self.answers: dict[str, _Answer] = {}
         self.latest: dict[str | None, datetime | None] = {}
         self.project: str | None = None
-        self.totals = lines.Totals()
+        self.totals: list[tuple[dict[str, Any], datetime | None]] = []
+        self.early_notice = False
+
+    def stretch(self) -> Stretch:
+        answers = list(self.answers.values())
+        unasked = {answer.agent for answer in answers if answer.asked is None}
+        found = _columns(answers), [answer.lines for answer in answers]
+        return Stretch(*found, self.project, self.latest, unasked, self.totals, self.early_notice)
 
     def add(self, decoded: Iterable[Line]) -> None:
         answers, latest, measure = self.answers, self.latest, lines.measure
@@ -75,6 +167,7 @@ class _Session:
             elif message.model == lines.SYNTHETIC:
                 if last := next(reversed(answers.values()), None):
                     last.limits = lines.with_limit(last.limits, message.content, line.timestamp)
+                self.early_notice |= not last
             elif message.id is None:
                 raise ValueError("a message has no id")
             else:
@@ -82,6 +175,10 @@ class _Session:
                 if (answer := answers.get(id)) is None:
                     place = line.sessionId, line.gitBranch, agent, latest.get(agent)
                     answer = answers[id] = _Answer(id, message.model, *place, usage)
+                elif line.uuid and line.uuid in answer.lines:
+                    _check_copy(answer, usage)
+                    latest[agent] = line.timestamp
+                    continue
                 elif answer.reason not in (None, "tool_use") and latest[agent] != answer.answered:
                     raise ValueError("an id comes again after its turn")
                 elif line.timestamp < answer.answered:
@@ -93,27 +190,37 @@ class _Session:
                 answer.reason = message.stop_reason or answer.reason
                 answer.tools += tools
                 answer.size += size
+                answer.lines += (line.uuid,)
             latest[agent] = line.timestamp
 
     def _other(self, line: Line) -> None:
         if line.type in _OTHER_LOGS or (line.message and line.message.usage):
             raise ValueError("another log was joined to this one")
         if line.type == "cost-state":
-            time = max((time for time in self.latest.values() if time), default=None)
-            self.totals.add(
-                {"sessionId": line.sessionId, "modelUsage": line.modelUsage}, None, time
-            )
+            stated = {"sessionId": line.sessionId, "modelUsage": line.modelUsage}
+            self.totals.append((stated, _newest(self.latest.values())))
         elif line.modelUsage:
             raise ValueError("totals on an unknown line")
+
+
+def _check_copy(answer: _Answer, usage: Any) -> None:
+    """A resumed session writes earlier lines again. They must hold nothing new."""
+    final = answer.usage
+    grew = usage.output_tokens > final.output_tokens
+    if grew or replace(usage, output_tokens=final.output_tokens) != final:
+        raise ValueError("a line comes again with other counts")
 
 
 def _grown(answer: _Answer, new: Any, reason: str | None) -> Usage:
     """As a rule only the output count differs between a call's lines, and it only grows."""
     old = answer.usage
-    same_input = _inputs(old) == _inputs(new) and _hour(old) == _hour(new)
-    fell = any((count(old) or 0) > (count(new) or 0) for count in (_searches, _thinking))
-    if not same_input or fell or new.output_tokens < old.output_tokens:
+    if new.output_tokens < old.output_tokens:
         raise ValueError("the counts need merging one by one")
+    if replace(old, output_tokens=new.output_tokens) != new:
+        same_input = _inputs(old) == _inputs(new) and _hour(old) == _hour(new)
+        fell = any((count(old) or 0) > (count(new) or 0) for count in (_searches, _thinking))
+        if not same_input or fell:
+            raise ValueError("the counts need merging one by one")
     return old if answer.reason and not reason else new
 
 
@@ -129,7 +236,7 @@ def _thinking(usage: Usage) -> int | None:
     return usage.output_tokens_details.thinking_tokens if usage.output_tokens_details else None
 
 
-def _columns(answers: list[_Answer], project: str | None) -> dict[str, list[Any]]:
+def _columns(answers: list[_Answer]) -> dict[str, list[Any]]:
     usages = [a.usage for a in answers]
     for usage in usages:
         passes, unsummed = usage.iterations, usage.cache_creation_input_tokens is None
@@ -172,9 +279,4 @@ def _columns(answers: list[_Answer], project: str | None) -> dict[str, list[Any]
         "tier": [u.service_tier or None for u in usages],
         "speed": [u.speed or None for u in usages],
         "region": [u.inference_geo or None for u in usages],
-        "project": [project],
-        "repo": [repo_of(project)],
-        "origin": ["logged"],
-        "format": ["claude-code"],
-        "requests": [1],
     }

@@ -66,6 +66,7 @@ class _Message(Struct, gc=False):
 class Line(Struct, gc=False):
     type: str | None = None
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    uuid: str | None = None
     sessionId: str | None = None
     agentId: _Word = None
     isSidechain: bool | None = None
