@@ -6,12 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 import jiter
-import jsonschema
 import pandas as pd
-import regex
-from referencing.exceptions import Unresolvable
 
-from labkit.analysis.schemas import TIME_LIMIT, worst_fault
 from labkit.records import Call, LabkitError
 from labkit.records.conversation import Conversation, Json, Tool
 from labkit.traffic import calls_of
@@ -22,8 +18,6 @@ from labkit.wire.requests.schemas import from_openapi
 _COLUMNS = ["source", "exchange", "kind", "tool", "strict", "verdict", "detail", "arguments"]
 _EXCUSES = {"length": "token limit", "incomplete": "cut stream", "refusal": "refusal"}
 _EXCUSES["content_filter"] = "refusal"
-# What jsonschema raises for a schema that is not one.
-_BAD_SCHEMA = (Unresolvable, jsonschema.exceptions.UnknownType, regex.error, RecursionError)
 _BAD_SHAPE = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError)
 
 
@@ -95,11 +89,14 @@ def _verdict(text: str, schema: Json | None) -> tuple[str, str]:
         return "not JSON", str(error)
     if schema is None:
         return "no schema", ""
+    # jsonschema takes over a second to import, and logs hold no schemas.
+    from labkit.analysis.schemas import BAD_SCHEMA, TIME_LIMIT, worst_fault
+
     try:
         fault = worst_fault(value, schema)
     except TimeoutError:
         return "no schema", f"the schema takes over {TIME_LIMIT:g} s to apply"
-    except (*_BAD_SCHEMA, *_BAD_SHAPE) as error:
+    except (*BAD_SCHEMA, *_BAD_SHAPE) as error:
         return "no schema", f"the schema cannot be applied: {type(error).__name__}"
     if fault is None:
         return "valid", ""

@@ -8,8 +8,11 @@ import jsonschema
 import regex
 from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 TIME_LIMIT = 1.0  # seconds for one value
+# What jsonschema raises for a schema that is not one.
+BAD_SCHEMA = (Unresolvable, jsonschema.exceptions.UnknownType, regex.error, RecursionError)
 _CHECKED_HERE = {"pattern", "patternProperties", "additionalProperties", "unevaluatedProperties"}
 
 

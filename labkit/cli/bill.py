@@ -1,6 +1,3 @@
-import atexit
-import gc
-import os
 from typing import Any
 
 import click
@@ -14,7 +11,8 @@ from labkit.cli._options import (
     sources_argument,
 )
 from labkit.cli._output import format_option
-from labkit.traffic.loading import load, read_now
+from labkit.cli._reading import read_while_importing
+from labkit.traffic import load
 
 _BY = "model provider user repo branch project session agent agent_type format kind source"
 _BY += " day week month call"
@@ -69,21 +67,10 @@ def command(
         raise click.UsageError("--by call lists every call, so it takes no other --by")
     traffic = load(*sources, provider=provider, columns=columns, warn=False)
     traffic = traffic.between(since=since, until=until, tz=tz)
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # its idle threads spin, and slow the reading
-    atexit.register(gc.freeze)  # a last search for garbage would take a tenth of a second
-    read_now(traffic, meanwhile=lambda: _prepare(pricing["snapshot"]))
+    read_while_importing(traffic, "labkit.cli._statement", pricing["snapshot"])
     from labkit.cli._statement import Statement
 
     statement = Statement(traffic, **pricing)
     statement.echo(list(dict.fromkeys(by)), style)
     if failures := list(statement.failures(max_usd, min_cache_hit)):
         raise click.ClickException("; ".join(failures))
-
-
-def _prepare(snapshot: tuple[str, ...]) -> None:
-    """Import pandas and read the prices, which needs no traffic."""
-    from labkit.billing import load_snapshot
-
-    load_snapshot(snapshot)

@@ -13,6 +13,7 @@ from labkit.cli._options import (
     sources_argument,
 )
 from labkit.cli._output import echo_table, format_option
+from labkit.cli._reading import read_while_importing
 from labkit.traffic import load
 
 _LEVELS = ["kind", "name", "detail"]
@@ -54,6 +55,7 @@ def command(
     """Show which tools, files and prompts a bill paid for, and what would lower it."""
     traffic = load(*sources, provider=provider, columns=columns, warn=False)
     traffic = traffic.between(since=since, until=until, tz=tz)
+    read_while_importing(traffic, "labkit.analysis.advice", pricing["snapshot"])
     from labkit.analysis.advice import savings
     from labkit.analysis.context.costs import context_costs
     from labkit.analysis.context.summary import context_summary, totals_by, with_aliases

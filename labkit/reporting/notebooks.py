@@ -153,6 +153,7 @@ class OwnKernel(AsyncKernelManager):
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         argv.append("--log-level=CRITICAL")  # else it logs the interrupt that shuts it down
         environment = {SCRATCH: self.scratch.replace("$", "$$")} if self.scratch else {}
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # there is a kernel for each core already
         return KernelSpec(argv=argv, language="python", env=environment)
 
 

@@ -46,7 +46,7 @@ def without_repeats(rows: pa.Table) -> pa.Table:
     copies["size"] = telling.fillna(telling.groupby(copies["id"]).transform("first"))
     stays = ~repeated
     stays[copies.drop_duplicates(["id", "size"]).index] = True
-    return rows.filter(stays)
+    return table.kept(rows, stays)
 
 
 def prompt_sizes(rows: pa.Table) -> pa.Array:
@@ -93,7 +93,7 @@ def joined(rows: pa.Table) -> pa.Table:
         changes[row["place"]] = {
             "caveats": ", ".join(filter(None, [row["caveats"], "maybe_a_copy"]))
         }
-    return table.updated(rows, changes).filter(stays)
+    return table.kept(table.updated(rows, changes), stays)
 
 
 def _suspects(rows: pa.Table) -> Iterator[Row]:

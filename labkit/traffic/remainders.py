@@ -35,7 +35,7 @@ def with_remainders(rows: pa.Table, everything: pa.Table) -> pa.Table:
         )
     stays = ~is_total
     stays[list(changes)] = True
-    rows = table.updated(rows, changes | _settled_placeholders(rows, until)).filter(stays)
+    rows = table.kept(table.updated(rows, changes | _settled_placeholders(rows, until)), stays)
     return without_repeats(rows) if changes else rows  # a stored table may hold the same ones
 
 

@@ -1,6 +1,7 @@
 """The turns table: its types, and how it is built from rows."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -33,6 +34,7 @@ SCHEMA = pa.schema(
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _NEVER_MISSING = {"exchange": 0, "has_request": False, "has_body": False, "kind": "generation"}
 _BATCH = 20_000  # rows held as Python objects at a time
+_TWINS = {"response_id": "call_id", "requested_model": "model"}  # often equal, and then held once
 _NOTHING = [None]
 
 
@@ -48,7 +50,7 @@ def joined(pieces: Iterable[Columns]) -> Iterator[pa.Table]:
     size = 0
     for piece in chain(pieces, [None]):
         if size and (piece is None or size >= _BATCH):
-            yield pa.table([_array(field, held, sizes) for field in SCHEMA], schema=SCHEMA)
+            yield _table(held, sizes)
             held, sizes, size = [], [], 0
         if piece and piece["exchange"]:
             held.append(piece)
@@ -56,10 +58,18 @@ def joined(pieces: Iterable[Columns]) -> Iterator[pa.Table]:
             size += sizes[-1]
 
 
+def _table(pieces: list[Columns], sizes: list[int]) -> pa.Table:
+    arrays = {field.name: _array(field, pieces, sizes) for field in SCHEMA}
+    for name, twin in _TWINS.items():
+        if arrays[name].equals(arrays[twin]):
+            arrays[name] = arrays[twin]
+    return pa.table(arrays, schema=SCHEMA)
+
+
 def _array(field: pa.Field, pieces: list[Columns], sizes: list[int]) -> pa.Array:
     lists = [piece.get(field.name, _NOTHING) for piece in pieces]
-    if all(values is _NOTHING for values in lists):
-        return pa.nulls(sum(sizes), field.type)
+    if len(lists[0]) == 1 and lists.count(lists[0]) == len(lists):
+        return _constant(lists[0][0], field.type, sum(sizes))
     array = pa.array(list(chain.from_iterable(lists)), field.type)
     if len(array) == sum(sizes):
         return array
@@ -67,10 +77,31 @@ def _array(field: pa.Field, pieces: list[Columns], sizes: list[int]) -> pa.Array
     return array.take(np.arange(len(array)).repeat((sizes // lengths).repeat(lengths)))
 
 
+def _constant(value: Any, kind: pa.DataType, length: int) -> pa.Array:
+    """Most columns of a log hold one value or none, and such columns share their memory."""
+    if length > 2 * _BATCH or length < _BATCH:
+        return pa.repeat(pa.scalar(value, kind), length)
+    return _repeated(value, kind)[:length]
+
+
+@lru_cache(maxsize=64)
+def _repeated(value: Any, kind: pa.DataType) -> pa.Array:
+    return pa.repeat(pa.scalar(value, kind), 2 * _BATCH)
+
+
+def kept(rows: pa.Table, stays: np.ndarray) -> pa.Table:
+    """`rows.filter(stays)`, but with no copy made where long runs of rows stay."""
+    runs = np.flatnonzero(np.diff(stays, prepend=False, append=False)).reshape(-1, 2)
+    if len(rows) < 10 * _BATCH or not 0 < len(runs) < len(rows) / 100:
+        return rows.filter(stays)
+    return pa.concat_tables([rows[start:end] for start, end in runs.tolist()])
+
+
 def stack(tables: Iterable[pa.Table]) -> pa.Table:
     rows = pa.concat_tables([SCHEMA.empty_table(), *tables])
     for name, default in _NEVER_MISSING.items():
-        rows = with_column(rows, name, rows[name].fill_null(default))
+        if rows[name].null_count:
+            rows = with_column(rows, name, rows[name].fill_null(default))
     return rows
 
 
@@ -94,7 +125,7 @@ def frame(rows: pa.Table) -> pd.DataFrame:
 
 def codes(column: pa.ChunkedArray) -> np.ndarray:
     """A number from 1 for each distinct value, and 0 where there is none."""
-    indices = column.combine_chunks().dictionary_encode().indices
+    indices = pa.chunked_array([c.indices for c in column.dictionary_encode().chunks], pa.int32())
     return np.asarray(indices.fill_null(-1).to_numpy() + 1)
 
 

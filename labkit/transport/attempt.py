@@ -38,6 +38,7 @@ async def attempt(
     timeouts: Timeouts,
     streamed: bool,
     deliver: Callable[[Frame], None],
+    time_connecting: bool = True,
 ) -> None:
     """Send `call` and fill in the rest of it, even when it fails or is cancelled."""
     assert call.protocol and call.url
@@ -47,6 +48,14 @@ async def attempt(
     idle = timeouts.idle if streamed else math.inf
     cause = ""
     call.started, start = datetime.now(UTC), time.perf_counter()
+
+    async def restart_the_clock(event: str, _: object) -> None:
+        nonlocal start
+        if event.endswith(".send_request_body.started"):
+            call.started, start = datetime.now(UTC), time.perf_counter()
+
+    if not time_connecting:
+        request.extensions["trace"] = restart_the_clock
     try:
         async with asyncio.timeout(timeouts.total), asyncio.timeout(idle) as silence:
             response = await http.send(request, stream=True)

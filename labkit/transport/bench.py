@@ -123,6 +123,7 @@ def run_round(
         policy=RetryPolicy(attempts=1),
         timeouts=Timeouts(idle=timeout, total=timeout),
         http2=False,
+        time_connecting=False,
     ) as client:
 
         def run(copy: int) -> list[Call]:

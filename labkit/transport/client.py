@@ -104,6 +104,7 @@ class Client:
         limits: Limits | Mapping[str, Limits] | None = None,
         http2: bool = True,
         retry_on_http1: bool = False,
+        time_connecting: bool = True,
     ) -> None:
         check_url(url)
         self._url, self._key = url, key and key.strip()
@@ -114,7 +115,7 @@ class Client:
         self.protocol = protocol or default_protocol(url)
         self.provider = provider_name(provider) if provider else provider_for(url)
         self._session, self._policy, self._timeouts = session, policy, timeouts or Timeouts()
-        self._limits = limits or Limits()
+        self._limits, self._time_connecting = limits or Limits(), time_connecting
         self._gates: dict[str | None, _Gate] = {}
         self._recorder = Recorder(record) if record else None
 
@@ -218,7 +219,9 @@ class Client:
             call, http = replace(unsent), self._retry_http if failures else self._http
             async with gate.passed():
                 try:
-                    await attempt(http, call, self._timeouts, streamed, deliver)
+                    await attempt(
+                        http, call, self._timeouts, streamed, deliver, self._time_connecting
+                    )
                 finally:
                     live.attempts.append(self._kept(call))
             if call.reply.error is None:

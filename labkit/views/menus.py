@@ -18,7 +18,7 @@ _PARTS = (
     (b'"tools"',),
     (b'"tool_call_id"', b'"tool_result"', b'_call_output"', b'"functionResponse"'),
 )
-LOGGED = 10_000  # calls whose text a notebook reads from agent logs
+LOGGED = 3000  # calls whose text a notebook reads from agent logs
 
 
 def sample(

@@ -83,7 +83,7 @@ def theirs(aiperf, url, streams, work):
     command += ["--concurrency", streams, "--request-count", streams * ROUNDS]
     command += ["--warmup-request-count", 1, "--artifact-dir", out]
     subprocess.run(map(str, command), check=True, capture_output=True)
-    [export] = out.rglob("profile_export_aiperf.json")
+    export = out / "profile_export_aiperf.json"
     return json.loads(export.read_text())["time_to_first_token"]["avg"] / 1e3
 
 
