@@ -57,9 +57,12 @@ def read(parameters: Mapping[str, Any], turns_file: Path) -> Inputs:
 
 
 def _unfed(turns: pd.DataFrame, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    on_the_wire = (turns["has_request"] | turns["has_body"]).any()
     needs = {
         "01-wire-formats": (turns["has_request"].any(), "request bodies", "conversions"),
         "02-stream-replay": (turns["has_body"].any(), "streams", "a replay"),
+        "03-tool-arguments": (on_the_wire, "request bodies", "a check of tool arguments"),
+        "08-retries": (on_the_wire or turns["error"].notna().any(), "failed calls", "retries"),
         "04-ttft-per-turn": (len(timed_turns(turns)), "durations", "where the time went"),
         "11-compare": (parameters.get("baseline"), "baseline", "a comparison"),
     }

@@ -154,6 +154,7 @@ class OwnKernel(AsyncKernelManager):
         argv.append("--log-level=CRITICAL")  # else it logs the interrupt that shuts it down
         environment = {SCRATCH: self.scratch.replace("$", "$$")} if self.scratch else {}
         environment["OPENBLAS_NUM_THREADS"] = "1"  # there is a kernel for each core already
+        environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # its own is slow in a short process
         return KernelSpec(argv=argv, language="python", env=environment)
 
 

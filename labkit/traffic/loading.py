@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -241,12 +240,16 @@ def read_now(traffic: Traffic, meanwhile: Callable[[], object]) -> None:
 
 def hand_over(traffic: Traffic, path: Path) -> None:
     """Keep all that was read and remembered, for other processes of this run to `take_over`."""
-    path.write_bytes(pickle.dumps((traffic._jobs, traffic._cache)))
+    from labkit.traffic import mapped
+
+    mapped.dump((traffic._jobs, traffic._cache), path)
 
 
 def take_over(path: Path) -> None:
     """Only for a file that `hand_over` wrote in a private folder: a pickle can run code."""
-    _handed_over[:] = [pickle.loads(path.read_bytes())]
+    from labkit.traffic import mapped
+
+    _handed_over[:] = [mapped.load(path)]
 
 
 def _calls(job: Job, frame: Any, problems: list[tuple[str, int | None, str]]) -> Iterator[Call]:

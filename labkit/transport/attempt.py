@@ -43,7 +43,6 @@ async def attempt(
     """Send `call` and fill in the rest of it, even when it fails or is cancelled."""
     assert call.protocol and call.url
     request = httpx.Request("POST", call.url, headers=call.request_headers, content=call.request)
-    request.extensions["timeout"] = {"connect": timeouts.connect}
     stream, body, chunks = Stream(call.protocol), bytearray(), []
     idle = timeouts.idle if streamed else math.inf
     cause = ""
@@ -51,11 +50,10 @@ async def attempt(
 
     async def restart_the_clock(event: str, _: object) -> None:
         nonlocal start
-        if event.endswith(".send_request_body.started"):
+        if not time_connecting and event.endswith(".send_request_body.started"):
             call.started, start = datetime.now(UTC), time.perf_counter()
 
-    if not time_connecting:
-        request.extensions["trace"] = restart_the_clock
+    request.extensions = {"timeout": {"connect": timeouts.connect}, "trace": restart_the_clock}
     try:
         async with asyncio.timeout(timeouts.total), asyncio.timeout(idle) as silence:
             response = await http.send(request, stream=True)
