@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, DayLocator
+from matplotlib.dates import AutoDateLocator, DateFormatter, DayLocator
 from matplotlib.ticker import PercentFormatter
 
 from labkit.analysis.spend import SpendChange
@@ -117,6 +117,8 @@ def _over_days(title: str, y: str, days: pd.Series | pd.Index, height: float = 3
     margin = max(pd.Timedelta(days=0.9), length / 50)
     axes.set_xlim(days.min() - margin, days.max() + margin)
     axes.xaxis.set_major_locator(DayLocator() if length.days < 10 else AutoDateLocator())
+    if length.days < 2:  # a lone tick would read "00:00"
+        axes.xaxis.set_major_formatter(DateFormatter("%Y-%m-%d"))
     return axes
 
 

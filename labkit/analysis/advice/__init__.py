@@ -56,11 +56,19 @@ def _row(saving: Saving, case: Case) -> tuple[object, ...]:
     lever, calls = levers()[saving.lever], len(saving.rows)
     words = saving.words | {"calls": f"{calls:,} call{'s' * (calls != 1)}"}
     formats = case.turns["format"].loc[saving.rows].fillna("")
-    program = case.paid.loc[saving.rows].groupby(formats).sum().idxmax()
-    agent = lever.get("agents", {}).get(program)
-    who, how = "Whoever builds the requests", lever["builder"]
-    if name := levers()["agents"].get(program):
-        who, how = (f"The user of {name}", agent) if agent else (f"The makers of {name}", how)
+    paid = case.paid.loc[saving.rows].groupby(formats).sum().sort_values(ascending=False)
+    programs = paid.index[paid >= paid.max() / 10]
+    (who, how), *others = dict.fromkeys(_who_and_how(lever, program) for program in programs)
+    how += "".join(f" {other}: {way}" for other, way in others)
     texts = (lever["change"], lever["why"], lever["assumes"], how)
     change, why, assumes, how = (text.format(**words) for text in texts)
     return change, saving.usd, why, assumes, who, how, saving.lever
+
+
+def _who_and_how(lever: dict[str, Any], program: str) -> tuple[str, str]:
+    name, setting = levers()["agents"].get(program), lever.get("agents", {}).get(program)
+    if not name:
+        return "Whoever builds the requests", lever["builder"]
+    return (
+        (f"The user of {name}", setting) if setting else (f"The makers of {name}", lever["builder"])
+    )
