@@ -45,6 +45,10 @@ def usage_of(raw: Json | None, counts: list[int] | None = None) -> Usage:
     usage = Usage(input_uncached=prompt, cache_read=read, output=output, reasoning=reasoning)
     usage.cache_write = write or None
     usage.add_unread(*_USAGE.unread(raw))
+    if raw and not counts and tokens(raw, "input_tokens") is None:
+        usage.input_uncached = None
+    if raw and not counts and tokens(raw, "output_tokens") is None:
+        usage.output = None
     return disjoint(usage)
 
 

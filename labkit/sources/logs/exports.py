@@ -150,6 +150,8 @@ def _why_not(find: Callable[..., Table], columns: Columns | None) -> str:
             return f"the table has no column `{min(missing)}`"
         if any("model" in name for name in header):
             return "no preset fits the table's columns; map them with `columns` or --column"
+        if sum(name.endswith("tokens") for name in header) > 1:
+            return "the table has token counts but no column for the model"
     return NOT_TRAFFIC
 
 
