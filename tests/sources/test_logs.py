@@ -346,6 +346,5 @@ def test_a_count_or_a_model_that_is_missing_is_not_passed_over(tmp_path):
     usage = '{"input_tokens": null, "cached_input_tokens": 5, "output_tokens": 9}'
     (tmp_path / "exec.jsonl").write_text(f'{{"type": "turn.completed", "usage": {usage}}}\n')
     (tmp_path / "usage.csv").write_text("Date,Output Tokens,Total Tokens\n2026-12-01,4,9\n")
-    traffic = labkit.load(tmp_path, warn=False)
-    assert "no column for the model" in traffic.problems["reason"].item()
-    assert traffic.turns()["input_uncached"].isna().all() and len(traffic.turns()) == 1
+    count, model = labkit.load(tmp_path, warn=False).problems["reason"]
+    assert "`input_tokens`" in count and "no column for the model" in model

@@ -28,6 +28,8 @@ def read(file: File) -> Iterator[Call]:
             thread = string(line.get("thread_id"))
         elif line.get("usage"):
             usage, held = usage_of(line["usage"]), totals.setdefault(thread, [])
+            if usage.input_uncached is None or usage.output is None:
+                raise ValueError("`input_tokens` or `output_tokens` is missing")
             if held and all(
                 (getattr(usage, n) or 0) >= (getattr(held[-1], n) or 0) for n in COUNTS
             ):
