@@ -36,6 +36,7 @@ def read_settings(
     From here on, this kernel shows tables as `views.table` does.
     """
     values.take_over_display()
+    scope.current.failed = True  # until `scope.begin`
     saved = read_saved(Path()) if controls.is_live() else None
     names = (*SAVED, "turns_file", "redact")
     given = {name: parameters[name] for name in names if parameters.get(name) is not None}
@@ -114,6 +115,7 @@ def picker(*, names: Sequence[str] = tuple(_HINTS), then: str = "Run the cells b
     typed: dict[str, Any] = {}
 
     def store() -> None:
+        scope.current.failed = False
         if not typed:
             page.say("These settings are kept in `{file}`, for every notebook here.", file=FILE)
             return

@@ -36,6 +36,7 @@ _REMEDIES = {
     "stated costs": "OpenRouter and xAI state one with each call, as do some agents' logs.",
 }
 _BOX = "border-left:4px solid {colour};padding:.5em 1em;background:{colour}14"
+_WITHHELD = "Not shown, since the settings could not be read. Mend them, and run all cells again."
 
 
 class Piece(NamedTuple):
@@ -61,6 +62,8 @@ def emit(markup: str, text: str, **metadata: Any) -> None:
 
 def put(piece: Piece) -> None:
     """Show a piece in the running cell, or hand it to whoever is capturing."""
+    if scope.current.failed:  # after a quick failure, Jupyter still runs the cells on their way
+        piece = Piece(f"<p>{_WITHHELD}</p>", _WITHHELD, {})
     if (pieces := _capture.get()) is not None:
         pieces.append(piece)
     else:

@@ -27,6 +27,7 @@ class Scope:
     lack: Any = None  # the notice that the source cannot feed this page at all
     example_in: object = None  # the output that an example on other bundled data goes to
     origin: str = ""  # how many calls were recorded, logged and so on
+    failed: bool = False  # reading the settings did, so the data in this kernel is not theirs
     quiet_in: object = None  # the output in which a notice has explained an empty table
 
     @property

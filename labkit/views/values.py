@@ -53,9 +53,6 @@ def take_over_display() -> None:
     for kind in (*_TABLES, *_CARDS, Axes):
         shell.display_formatter.ipython_display_formatter.for_type(kind, show_value)
     shell.set_custom_exc((LabkitError,), _show_error)
-    if kernel := getattr(shell, "kernel", None):
-        # Else, after a quick failure, cells that are still on their way run on the last data.
-        kernel.stop_on_error_timeout = 1.0
 
 
 def _show_error(shell: Any, kind: type, error: Any, traceback: Any, **_: Any) -> None:

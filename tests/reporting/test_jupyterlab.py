@@ -120,6 +120,7 @@ def test_a_picked_source_holds_below_and_in_the_next_notebook_and_a_typo_stops(l
     error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
     expect(error).to_contain_text(str(lab.folder))
     expect(page.locator("p.answer")).to_have_count(0)
+    expect(page.locator(".jp-OutputArea").filter(has_text="$0.0")).to_have_count(0)
 
 
 def test_the_player_reaches_the_end_over_a_slow_socket_and_again_after_a_rewind(lab):
