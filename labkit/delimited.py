@@ -63,8 +63,10 @@ class Table:
                     if twice := [n for n, k in Counter(self.header).items() if n and k > 1]:
                         raise LabkitError(f"the header names the column `{min(twice)}` twice")
                     return
-        limit = f" within the limit of {TITLE_ROWS} rows" if self._skip > TITLE_ROWS else ""
-        raise NoHeader(f"no header with the expected columns{limit}")
+        cause = "no header with the expected columns"
+        if self._skip > TITLE_ROWS:
+            raise NoHeaderInReach(f"{cause} within the limit of {TITLE_ROWS} rows")
+        raise NoHeader(cause)
 
     def _splits(self, line: Any) -> Iterator[tuple[str, Sequence[Any]]]:
         """The ways to cut a line into cells, the likeliest first."""
@@ -176,6 +178,10 @@ class Grid(Table):
 
 class NoHeader(LabkitError):
     """The text is not the table that was looked for."""
+
+
+class NoHeaderInReach(NoHeader):
+    """The search stopped at the limit, so a header may lie further down."""
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:

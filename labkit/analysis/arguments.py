@@ -11,7 +11,7 @@ import pandas as pd
 from labkit.records import Call, LabkitError
 from labkit.records.conversation import Conversation, Json, Tool
 from labkit.traffic import calls_of
-from labkit.wire.jsontext import UNDECODABLE, dig, dumps, loads, objects, parse_arguments
+from labkit.wire.jsontext import UNDECODABLE, dig, dumps, objects, parse_arguments
 from labkit.wire.requests import read_request
 from labkit.wire.requests.schemas import from_openapi
 
@@ -63,7 +63,7 @@ def _conversation(call: Call) -> Conversation:
         specs = objects([each.get("toolSpec") for each in listed])
         tools = [Tool(str(s.get("name")), schema=dig(s, "inputSchema", "json")) for s in specs]
         return Conversation(tools=[*tools])
-    request = loads(call.request) if call.request and call.request_json else {}  # a copy to change
+    request = dict(call.request_json or {})
     for key in ("messages", "contents"):  # a history holds no schema, and is slow to read
         if isinstance(request.get(key), list):
             request[key] = request[key][:1]

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from labkit.sources.limits import MIB, Refusal, check_expansion
@@ -31,7 +32,8 @@ def members(path: Path) -> list[Path]:
 
 def on_disk(path: Path) -> Path:
     """The archive that holds a member, and otherwise the path itself."""
-    return next((place for place in (path, *path.parents) if os.path.isfile(place)), path)  # noqa: PTH113 (never raises)
+    places = chain([path], path.parents)  # lazily, since most paths are files themselves
+    return next(filter(os.path.isfile, places), path)  # which never raises
 
 
 def listing(archive: Path) -> dict[str, zipfile.ZipInfo]:

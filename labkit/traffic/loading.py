@@ -205,7 +205,7 @@ class Traffic:
                     yield call
         self._mention(problems)
 
-    def _combined(self, meanwhile: Callable[[], object] = tuple) -> Combined:
+    def _combined(self, meanwhile: Callable[[], object] = lambda: None) -> Combined:
         """Read everything, and again only when a file has changed."""
         stamps = list(map(stamp, self._jobs))
         for jobs, read in _handed_over:
@@ -276,10 +276,7 @@ def summary(problems: list[tuple[str, int | None, str]]) -> str:
 
 def stamp(job: Job) -> Stamp:
     with suppress(OSError):  # reading the file will say what is wrong with it
-        try:
-            status = os.stat(job.path)  # noqa: PTH116 (quicker, over thousands of files)
-        except OSError:
-            status = archives.on_disk(Path(job.path)).stat()
+        status = archives.on_disk(Path(job.path)).stat()
         size, changed = status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
         if job.path.endswith(".db") and (ahead := Path(f"{job.path}-wal")).exists():
             changed = max(changed, ahead.stat().st_mtime_ns)  # SQLite writes there first

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from labkit.sources import formats
-from labkit.sources.agents import claude_code_fast
+from labkit.sources.agents import claude_code_fast, claude_stretches
 from labkit.sources.agents.claude_code_fast import Stretch
 from labkit.sources.file import MIB, MISSHAPEN, File
 from labkit.traffic.scan import Job, Scan, quick_scan, scan
@@ -27,18 +27,15 @@ def scanning(jobs: list[Job], sizes: list[int]) -> Iterator[Iterator[Scan]]:
 
 
 def _tasks(job: Job, size: int) -> list[Task]:
-    if (
-        size >= 2 * STRETCH
-        and formats.has_short_cut(file := File(Path(job.path)))
-        and file.is_plain
-    ):
+    file = File(Path(job.path))
+    if size >= 2 * STRETCH and formats.has_short_cut(file) and file.is_plain:
         return [(job, ends) for ends in pairwise([*range(0, size, STRETCH), size])]
     return [(job, None)]
 
 
 def _work(task: Task) -> Scan | Stretch | None:
     job, ends = task
-    return claude_code_fast.stretch(File(Path(job.path)), *ends) if ends else scan(job)
+    return claude_stretches.between(File(Path(job.path)), *ends) if ends else scan(job)
 
 
 def _whole(job: Job, results: list[Scan | Stretch | None]) -> Scan:
@@ -46,7 +43,7 @@ def _whole(job: Job, results: list[Scan | Stretch | None]) -> Scan:
     if isinstance(results[0], Scan):
         return results[0]
     stretches = [result for result in results if isinstance(result, Stretch)]
-    if len(stretches) == len(results) and claude_code_fast.fit_together(stretches):
+    if len(stretches) == len(results) and claude_stretches.fit_together(stretches):
         with suppress(*MISSHAPEN):
             return quick_scan(job, *claude_code_fast.joined(File(Path(job.path)), stretches))
     return scan(job)

@@ -50,10 +50,11 @@ async def attempt(
 
     async def restart_the_clock(event: str, _: object) -> None:
         nonlocal start
-        if not time_connecting and event.endswith(".send_request_body.started"):
+        if event.endswith(".send_request_body.started"):
             call.started, start = datetime.now(UTC), time.perf_counter()
 
-    request.extensions = {"timeout": {"connect": timeouts.connect}, "trace": restart_the_clock}
+    trace = None if time_connecting else restart_the_clock
+    request.extensions = {"timeout": {"connect": timeouts.connect}, "trace": trace}
     try:
         async with asyncio.timeout(timeouts.total), asyncio.timeout(idle) as silence:
             response = await http.send(request, stream=True)

@@ -115,7 +115,8 @@ class Client:
         self.protocol = protocol or default_protocol(url)
         self.provider = provider_name(provider) if provider else provider_for(url)
         self._session, self._policy, self._timeouts = session, policy, timeouts or Timeouts()
-        self._limits, self._time_connecting = limits or Limits(), time_connecting
+        self._limits = limits or Limits()
+        self._time_connecting = time_connecting
         self._gates: dict[str | None, _Gate] = {}
         self._recorder = Recorder(record) if record else None
 

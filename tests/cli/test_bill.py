@@ -131,7 +131,7 @@ def test_local_reads_an_agents_folder_only_when_asked(tmp_path, monkeypatch):
 def test_the_command_gives_the_figure_with_llama_cpps_writes_too():
     assumed = labkit.bill(labkit.load(LOOP), as_model="claude-sonnet-5", assume_writes=True)
     figure = f"${assumed['usd'].sum():.4f}"
-    assert f"(--assume-writes), it is {figure}" in bill(*PRICED).stdout
+    assert f"(--assume-writes), it is {figure}." in bill(*PRICED).stdout
     assert f"{figure} for 9 of 9 calls" in bill(*PRICED, "--assume-writes").stdout
 
 

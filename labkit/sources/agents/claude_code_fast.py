@@ -4,6 +4,7 @@ These logs run to gigabytes, and this is some ten times quicker than `claude_cod
 agree with. It gives up on a file with anything odd in it, and that reader then says what and where.
 """
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -15,17 +16,15 @@ from typing import Any, BinaryIO
 from msgspec import Struct
 from msgspec.structs import replace
 
-from labkit.records import COUNTS, Call
+from labkit.records import Call
 from labkit.sources.agents import claude_lines as lines
 from labkit.sources.agents.claude_strict import Counts, Line, Usage, decode_lines
 from labkit.sources.fields import finish_of
-from labkit.sources.file import MIB, File
+from labkit.sources.file import MIB, MISSHAPEN, File
 from labkit.sources.logged import LONGEST_CALL, repo_of
 
 _OTHER_LOGS = {None, "session_meta", "event_msg", "session", "message", "gemini", "result"}
-_ODD = (ValueError, TypeError, AttributeError, RecursionError)
-_OF_A_COPY = (*COUNTS, "cache_write_1h", "web_searches", "limits")
-_LONGEST_LINE = 16 * MIB
+LONGEST_LINE = 16 * MIB
 _finish = lru_cache(maxsize=64)(finish_of)
 _counts = attrgetter(*Counts.__struct_fields__)
 _inputs = attrgetter("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -61,55 +60,20 @@ class Stretch(Struct):
 
 def columns(file: File) -> tuple[dict[str, list[Any]], list[Call]] | None:
     """The calls' columns and the session's own totals. None if the full reader is needed."""
-    with suppress(*_ODD), file.open(2**13) as stream:
-        session = _Session()
-        while chunk := stream.read(MIB):
-            session.add(decode_lines(chunk + stream.readline(_LONGEST_LINE)))
-        return joined(file, [session.stretch()])
+    with suppress(*MISSHAPEN), file.open(2**13) as stream:
+        return joined(file, [read_stretch(stream)])
     return None
 
 
-def stretch(file: File, start: int, end: int) -> Stretch | None:
-    """The same for a plain file's lines from the turn after one offset to that after another."""
-    with suppress(*_ODD, OSError), file.path.open("rb") as stream:
-        session, end = _Session(), _turn_after(stream, end)
-        stream.seek(_turn_after(stream, start) if start else 0)
-        while chunk := stream.read(max(0, min(MIB, end - stream.tell()))):
-            rest = b"" if chunk.endswith(b"\n") else stream.readline(_LONGEST_LINE)
-            session.add(decode_lines(chunk + rest))
-        return session.stretch()
-    return None
-
-
-def _turn_after(stream: BinaryIO, offset: int) -> int:
-    """Where the user's line starts that comes just before the next new answer, or the file ends."""
-    stream.seek(offset)
-    stream.readline(_LONGEST_LINE)
-    answering, asked = None, None
-    while text := stream.readline(_LONGEST_LINE):
-        for line in decode_lines(text):
-            if line.type == "user":
-                asked = stream.tell() - len(text)
-            elif line.type == "assistant" and line.message:
-                if answering and asked and line.message.id != answering:
-                    return asked
-                answering, asked = line.message.id, None
-    return stream.tell()
-
-
-def fit_together(stretches: list[Stretch]) -> bool:
-    """Whether no answer needs a line of an earlier stretch. It may be a copy of one there."""
-    agents: set[str | None] = set()
-    seen: dict[str, object] = {}
-    for each in stretches:
-        if agents & each.unasked or (agents and each.opens_with_a_notice):
-            return False
-        agents |= each.latest.keys()
-        facts = zip(each.lines, *(each.columns[name] for name in _OF_A_COPY), strict=True)
-        for id, own in zip(each.columns["call_id"], facts, strict=True):
-            if (first := seen.setdefault(id, own)) is not own and (first != own or None in own[0]):
-                return False
-    return True
+def read_stretch(stream: BinaryIO, size: int = sys.maxsize) -> Stretch:
+    """The lines in the next `size` bytes. Raises if the full reader is needed."""
+    session = _Session()
+    while size > 0 and (chunk := stream.read(min(MIB, size))):
+        if not chunk.endswith(b"\n"):
+            chunk += stream.readline(LONGEST_LINE)
+        session.add(decode_lines(chunk))
+        size -= len(chunk)
+    return session.stretch()
 
 
 def joined(file: File, stretches: list[Stretch]) -> tuple[dict[str, list[Any]], list[Call]]:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from labkit.balance import Known
-from labkit.delimited import Grid, NoHeader, Table, column_name
+from labkit.delimited import Grid, NoHeader, NoHeaderInReach, Table, column_name
 from labkit.records import Call, LabkitError, Usage
 from labkit.sources.fields import disjoint
 from labkit.sources.file import NOT_TRAFFIC, OWN_OUTPUT, File, Refusal
@@ -71,7 +71,7 @@ def read_table(
         table = find(partial(layout, columns=columns))
     except NoHeader as error:
         cause = _why_not(find, columns)
-        if cause == NOT_TRAFFIC and "limit" in str(error):
+        if cause == NOT_TRAFFIC and isinstance(error, NoHeaderInReach):
             cause += f"; as a table, it has {error}"
         raise Refusal(cause) from None
     except LabkitError as error:
