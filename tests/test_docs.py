@@ -61,3 +61,10 @@ def test_the_links_lead_somewhere(page):
 def test_a_page_lists_every_name(page, names):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_stored_notebook_does_not_say_where_it_was_run(path):
+    assert not re.findall(
+        r"(?<![\w.])/[\w./-]+/data/(?:recordings|month|bench|agent-log)", path.read_text()
+    )

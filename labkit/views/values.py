@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 from IPython.core.getipython import get_ipython
 from matplotlib.axes import Axes
+from msgspec.structs import replace
 
 from labkit.records import Call, LabkitError, Reply
 from labkit.traffic import Traffic
@@ -38,6 +39,8 @@ def _show_card(record: Any) -> None:
     if privacy.redacting():
         page.say("This {kind} is redacted.", kind=type(record).__name__)
     else:
+        if isinstance(record, Call):  # named as in the tables, and not by its whole path
+            record = replace(record, source=privacy.name(record.source))
         card = record._repr_mimebundle_()
         page.emit(card["text/html"], card["text/plain"])
 
