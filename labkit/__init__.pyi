@@ -77,6 +77,7 @@ from .billing import (
     price_of as price_of,
     reconcile as reconcile,
 )
+from .converters.conversation import Conversation as Conversation
 from .converters.dialects import Change as Change, lint_request as lint_request
 from .converters.providers import Provider as Provider, load_providers as load_providers
 from .converters.replies import convert_call as convert_call, write_reply as write_reply
@@ -91,7 +92,6 @@ from .records import (
     ToolCall as ToolCall,
     Usage as Usage,
 )
-from .records.conversation import Conversation as Conversation
 from .records.resources import bundled as bundled
 from .traffic import Traffic as Traffic, load as load, turns_of as turns_of
 from .traffic.ingestion import Ingested as Ingested, ingest as ingest

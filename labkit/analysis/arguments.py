@@ -10,13 +10,13 @@ from typing import Any
 import jiter
 import pandas as pd
 
+from labkit.converters.conversation import Conversation, Tool
 from labkit.converters.requests import read_request
-from labkit.converters.requests.agent_forms import full_name, tools_as_functions
+from labkit.converters.requests.coding_agents import full_name, tools_as_functions
 from labkit.converters.requests.losses import Losses
 from labkit.converters.requests.schemas import from_openapi
 from labkit.readers.file import MISSHAPEN
 from labkit.records import Call, LabkitError
-from labkit.records.conversation import Conversation, Tool
 from labkit.records.guard import own, quoted
 from labkit.records.jsontext import UNDECODABLE, Json, dig, dumps, objects, parse_arguments, string
 from labkit.records.masking import mask_secrets

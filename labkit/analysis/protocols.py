@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from labkit.assemblers import assemble
+from labkit.converters.conversation import Message, Node, TextPart, Tool, ToolResult, ToolUse
 from labkit.converters.replies import write_reply
 from labkit.converters.requests import FORMATS, convert, read_request
 from labkit.records import Call
-from labkit.records.conversation import Message, Node, TextPart, Tool, ToolResult, ToolUse
 
 _TYPES: dict[type, str] = {str: "string", dict: "object", list: "array"}
 _INPUT_FIELDS = {

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from labkit.assemblers.known import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.assemblers.usage import count, read_usage, total
+from labkit.assemblers.usage_fields import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.records import Reply, Usage
 from labkit.records.jsontext import Json, dig, objects, string
 from labkit.records.resources import bundled, read_toml

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any
 
 from labkit.records.card import printable
@@ -96,7 +97,7 @@ class Place:
 
     __slots__ = ("inside", "is_count", "is_known", "is_named", "is_skipped", "known", "path")
 
-    def __init__(self, known: "Known", path: str, *, is_hidden: bool = False) -> None:
+    def __init__(self, known: "KnownFields", path: str, *, is_hidden: bool = False) -> None:
         matched = [pattern for pattern in known.patterns if path and fnmatchcase(path, pattern)]
         self.known, self.path = known, path
         self.is_known = is_hidden or bool(matched) or path in known.paths or not path
@@ -118,16 +119,26 @@ class Place:
         return place
 
 
-class Known:
+def expand(patterns: str) -> list[str]:
+    """The paths that patterns such as `{input,output}_tokens` stand for, as in a shell."""
+    paths: list[str] = []
+    for pattern in patterns.split():
+        choices = [piece.split(",") for piece in re.split("[{}]", pattern)]
+        paths += map("".join, product(*choices))
+    return paths
+
+
+class KnownFields:
     """The keys that a reader uses and those that it ignores on purpose.
 
-    Keys are dotted paths, apart by spaces, with `[]` for a list's items and `*` for any ending.
-    Nothing under a path that ends in `*` is visited, so list a record's content that way.
+    Keys are dotted paths, separated by spaces. `[]` stands for a list's items, `{a,b}` for each
+    choice and `*` for any ending. Nothing under a path that ends in `*` is visited, so list a
+    record's content that way.
     Ids, timestamps, timings, rates and settings need no listing.
     """
 
     def __init__(self, used: str, ignored: str = "") -> None:
-        self.used, self.ignored = used.split(), ignored.split()
+        self.used, self.ignored = expand(used), expand(ignored)
         self.paths = {*self.used, *self.ignored}
         self.patterns = [path.replace("[]", "[[]]") for path in self.paths if "*" in path]
         self.root, self.places = Place(self, ""), 0

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from labkit.assemblers.known import OPENAI_COUNTS, USAGE_KEYS
+from labkit.assemblers.usage_fields import OPENAI_COUNTS, USAGE_KEYS
 from labkit.records import COUNTS, Pass, Protocol, Usage
 from labkit.records.jsontext import Json, dig, objects, string
 

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct, field
 
+from labkit.converters.conversation import Effort
 from labkit.records import LabkitError, Protocol
-from labkit.records.conversation import Effort
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers import archives, packed
 from labkit.readers.limits import MAX_RECORD, MIB, Refusal, crowding
 from labkit.readers.pages import Page
@@ -59,7 +59,9 @@ class File:
         self.problems: list[Problem] = []
         self.pages: list[Page] = []  # of an API's answer, if the file holds any
         self.line: int | None = None  # of the record being read
-        self.known: Known | None = None  # its reader's keys; every record is checked against them
+        self.known: KnownFields | None = (
+            None  # its reader's keys; every record is checked against them
+        )
         self.failed = False
         self._bad_lines = -1, -1  # the first and the last of the latest run of them
         self._strays: set[str] = set()

@@ -3,7 +3,7 @@
 data/span-attributes.toml lists them, since OpenTelemetry's GenAI conventions still change.
 """
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 from labkit.records.usage import COUNT_FIELDS, MONEY_FIELDS, WORD_FIELDS
@@ -26,7 +26,7 @@ EXACT += [*COUNT_FIELDS, *WORD_FIELDS, *MONEY_FIELDS]
 MEANINGS = {key: (rank, ours) for ours, keys in NAMES.items() for rank, key in enumerate(keys)}
 MEANINGS |= {f"labkit.{column}": (0, f"labkit.{column}") for column in EXACT}
 
-KNOWN = Known(" ".join(MEANINGS), " ".join(_LISTED["ignored"]))
+KNOWN = KnownFields(" ".join(MEANINGS), " ".join(_LISTED["ignored"]))
 
 
 def facts_in(attributes: Json) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.fields import amount, disjoint, moment, tokens
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
@@ -28,10 +28,10 @@ _CODEX = {
 }
 # Codex writes the call's total as `tool_token_count`.
 _CALL_KEYS = {
-    "api_request": Known(" ".join(_CLAUDE_CODE.values()) + " cost_usd cost_usd_micros"),
-    "sse_event": Known(" ".join(_CODEX.values()) + " tool_token_count"),
+    "api_request": KnownFields(" ".join(_CLAUDE_CODE.values()) + " cost_usd cost_usd_micros"),
+    "sse_event": KnownFields(" ".join(_CODEX.values()) + " tool_token_count"),
 }
-_OTHER_KEYS = Known("", "pre_tokens post_tokens")
+_OTHER_KEYS = KnownFields("", "pre_tokens post_tokens")
 
 
 def either(record: Json, *keys: str) -> Any:

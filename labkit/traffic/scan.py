@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from labkit.converters.plans import is_plan, plan_for
 from labkit.converters.providers import provider_for, provider_name
+from labkit.converters.subscriptions import is_plan, plan_for
 from labkit.readers import formats
 from labkit.readers.file import (
     NO_CALL,

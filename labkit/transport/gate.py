@@ -12,8 +12,8 @@ import httpx
 from dotenv import dotenv_values
 
 from labkit.assemblers import interpret
-from labkit.converters.plans import RECORDING
 from labkit.converters.providers import load_providers, provider_for
+from labkit.converters.subscriptions import RECORDING
 from labkit.records import Call
 from labkit.records.words import count
 from labkit.traffic import Traffic

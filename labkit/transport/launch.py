@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 
-from labkit.converters.plans import RECORDING
+from labkit.converters.subscriptions import RECORDING
 from labkit.records import LabkitError
 from labkit.transport.serving import stop_signals
 

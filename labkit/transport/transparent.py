@@ -25,8 +25,8 @@ import trustme
 from tornado.ioloop import IOLoop
 from tornado.iostream import IOStream, SSLIOStream
 
-from labkit.converters.plans import RECORDING
 from labkit.converters.providers import load_providers, provider_for
+from labkit.converters.subscriptions import RECORDING
 from labkit.records import LabkitError
 from labkit.transport import launch
 from labkit.transport.capture import InFlight

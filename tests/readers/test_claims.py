@@ -12,7 +12,7 @@ from readers.test_meanings import in_langfuse, in_otlp, node
 
 import labkit.assemblers
 import labkit.readers
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers import formats, recording
 from labkit.readers.file import File, Refusal
 from labkit.readers.logs.exports import PRESETS
@@ -61,12 +61,12 @@ def test_keys_that_many_programs_use_are_no_evidence(record):
 
 def ignore_lists():
     """Every list that a module of a reader holds, by name."""
-    found = {Known("", preset.get("ignored", "")): name for name, preset in PRESETS.items()}
+    found = {KnownFields("", preset.get("ignored", "")): name for name, preset in PRESETS.items()}
     for package in (labkit.readers, labkit.assemblers):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             for name, value in vars(importlib.import_module(module.name)).items():
                 for known in value.values() if isinstance(value, dict) else [value]:
-                    if isinstance(known, Known):
+                    if isinstance(known, KnownFields):
                         found.setdefault(known, f"{module.name}.{name}")
     return found
 
@@ -102,7 +102,7 @@ def record_for(entry):
 def test_each_entry_of_an_ignore_list_silences_a_count_that_would_be_reported():
     lists, idle = ignore_lists(), []
     for known, name in lists.items():
-        bare = Known(" ".join(known.used))
+        bare = KnownFields(" ".join(known.used))
         for entry in known.ignored:
             assert "*" not in entry[:-1] or entry in SPELT, f"give an example of {entry}"
             if known.unread(record := record_for(entry)) or not bare.unread(record):

@@ -8,8 +8,8 @@ from msgspec import Struct
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.finish import neutral_finish
 from labkit.assemblers.framing import COMMENT, DONE, STRAY, Event
-from labkit.assemblers.known import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.assemblers.usage import as_count, read_usage
+from labkit.assemblers.usage_fields import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.records import (
     Error,
     Finish,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from labkit.assemblers.known import METRICS
 from labkit.assemblers.protocols.base import Assembler
+from labkit.assemblers.usage_fields import METRICS
 from labkit.records.jsontext import Json, dig, string
 
 IGNORED = {METRICS, "citation"}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, get_args
 
+from labkit.converters.conversation import Effort
 from labkit.converters.dialects.draft import RequestDraft
-from labkit.records.conversation import Effort
 from labkit.records.jsontext import Json, dig, objects
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)

@@ -1,9 +1,9 @@
 """Convert a request to another protocol or provider, in five steps.
 
-1. `shapes` reads the JSON into a neutral `Conversation`.
+1. `templates` reads the JSON into a neutral `Conversation`.
 2. `normalise` and `ordering` give each value one form, and put each result after its call.
 3. The target protocol's `arrange` changes what that protocol cannot hold.
-4. `shapes` writes the JSON.
+4. `templates` writes the JSON.
 5. `dialects` makes the changes that the provider needs.
 
 Each step adds what it had to drop or alter to the list of losses.
@@ -15,22 +15,22 @@ from typing import Any, cast
 
 from msgspec import Struct, structs
 
+from labkit.converters.conversation import Conversation, Foreign
 from labkit.converters.dialects import Change, apply_dialect
 from labkit.converters.providers import ANY_SERVER, Catalogue, Dialect, Provider, find_provider
 from labkit.converters.requests import (
-    agent_forms,
     anthropic,
     chat,
+    coding_agents,
     gemini,
     ordering,
     responses,
-    shapes,
+    templates,
 )
 from labkit.converters.requests.losses import Loss, Losses
 from labkit.converters.requests.normalise import normalise
 from labkit.records import LabkitError
 from labkit.records.card import card
-from labkit.records.conversation import Conversation, Foreign
 from labkit.records.jsontext import Json, dig, dumps
 
 __all__ = ["FORMATS", "Converted", "Loss", "convert", "read_request"]
@@ -91,15 +91,15 @@ def convert(
             raise LabkitError(f"{row.name} speaks {', '.join(row.protocols)}, not {to_protocol}")
         moves = from_protocol != to_protocol
         if from_protocol == "responses" and moves:
-            agent_forms.tools_as_functions(request, losses)
+            coding_agents.tools_as_functions(request, losses)
         if from_protocol == "anthropic" and (moves or (row and row.name != "anthropic")):
-            agent_forms.without_billing_line(request, losses)
+            coding_agents.without_billing_line(request, losses)
         conversation = read_request(request, from_protocol)
         if moves:
             conversation.model = model
             row = row or _minimal_dialect(to_protocol, model)
             _prepare(conversation, to_protocol, row.dialect, losses)
-            request = shapes.write(conversation, target.request, losses)
+            request = templates.write(conversation, target.request, losses)
         else:
             if losses and isinstance(system := request.get("system"), list):  # the billing line's
                 request["system"] = [part for part in system if dig(part, "text") != ""]
@@ -116,7 +116,7 @@ def convert(
 def read_request(body: Any, protocol: str) -> Conversation:
     """A request in the neutral form. It shares nothing with `body`."""
     return cast(
-        Conversation, shapes.read(_checked_copy(body, protocol), [_format(protocol).request])
+        Conversation, templates.read(_checked_copy(body, protocol), [_format(protocol).request])
     )
 
 
@@ -135,10 +135,10 @@ def _checked_copy(body: Any, protocol: str) -> Json:
     return copy
 
 
-def _format(protocol: str) -> shapes.Format:
+def _format(protocol: str) -> templates.Format:
     if protocol not in FORMATS:
         raise LabkitError(f"Requests convert among {', '.join(FORMATS)}, not {protocol!r}")
-    return shapes.load_format(protocol)
+    return templates.load_format(protocol)
 
 
 def _minimal_dialect(protocol: str, model: str | None) -> Provider:

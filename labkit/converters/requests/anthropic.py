@@ -1,12 +1,6 @@
 """Adjust a conversation to what Anthropic Messages accepts."""
 
-from labkit.converters.dialects.history import MAX_BREAKPOINTS
-from labkit.converters.dialects.thinking import ANTHROPIC_MIN_BUDGET
-from labkit.converters.providers import Dialect
-from labkit.converters.requests import common
-from labkit.converters.requests.losses import Losses
-from labkit.converters.requests.schemas import restrict_for_anthropic
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Cacheable,
     Conversation,
     Message,
@@ -14,6 +8,12 @@ from labkit.records.conversation import (
     Tool,
     ToolResult,
 )
+from labkit.converters.dialects.history import MAX_BREAKPOINTS
+from labkit.converters.dialects.thinking import ANTHROPIC_MIN_BUDGET
+from labkit.converters.providers import Dialect
+from labkit.converters.requests import common
+from labkit.converters.requests.losses import Losses
+from labkit.converters.requests.schemas import restrict_for_anthropic
 
 DEFAULT_MAX_TOKENS = 4096
 

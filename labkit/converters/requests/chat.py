@@ -1,15 +1,15 @@
 """Adjust a conversation to what Chat Completions accepts."""
 
-from labkit.converters.providers import Dialect
-from labkit.converters.requests import common
-from labkit.converters.requests.losses import Losses
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Conversation,
     Message,
     Node,
     Thought,
     ToolUse,
 )
+from labkit.converters.providers import Dialect
+from labkit.converters.requests import common
+from labkit.converters.requests.losses import Losses
 
 
 def arrange(conversation: Conversation, losses: Losses, dialect: Dialect) -> None:

@@ -1,9 +1,6 @@
 """Adjustments that more than one target protocol needs."""
 
-from labkit.converters.dialects.thinking import effort_for
-from labkit.converters.requests.losses import Losses
-from labkit.converters.requests.schemas import is_strict
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Conversation,
     Media,
     Message,
@@ -12,6 +9,9 @@ from labkit.records.conversation import (
     ToolResult,
     ToolUse,
 )
+from labkit.converters.dialects.thinking import effort_for
+from labkit.converters.requests.losses import Losses
+from labkit.converters.requests.schemas import is_strict
 from labkit.records.jsontext import dumps
 
 _NOT_STRICT = "not enforced: OpenAI's strict mode needs closed objects with every property required"

@@ -2,10 +2,10 @@
 
 import mimetypes
 
+from labkit.converters.conversation import Conversation, Media, Message, Tool, ToolResult, Toolset
 from labkit.converters.providers import Dialect
 from labkit.converters.requests import common
 from labkit.converters.requests.losses import Losses
-from labkit.records.conversation import Conversation, Media, Message, Tool, ToolResult, Toolset
 from labkit.records.jsontext import Json, dumps, parse_arguments
 
 

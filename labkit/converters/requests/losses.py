@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from labkit.records.conversation import Node
+from labkit.converters.conversation import Node
 from labkit.records.resources import bundled, read_toml
 
 # docs/converting.md describes each kind.

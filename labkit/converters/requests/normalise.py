@@ -2,10 +2,7 @@
 
 import re
 
-from labkit.converters.requests.gemini import unwrap
-from labkit.converters.requests.losses import Losses
-from labkit.converters.requests.schemas import from_openapi
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Conversation,
     Foreign,
     Media,
@@ -17,6 +14,9 @@ from labkit.records.conversation import (
     Toolset,
     ToolUse,
 )
+from labkit.converters.requests.gemini import unwrap
+from labkit.converters.requests.losses import Losses
+from labkit.converters.requests.schemas import from_openapi
 from labkit.records.jsontext import dumps, parse_arguments
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*?;base64,")

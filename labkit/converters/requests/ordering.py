@@ -5,10 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from labkit.converters.requests.losses import Losses
-from labkit.converters.requests.shapes import Format, shape_for
-from labkit.converters.spelling import fresh_id
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Conversation,
     Foreign,
     Media,
@@ -21,6 +18,9 @@ from labkit.records.conversation import (
     ToolResult,
     ToolUse,
 )
+from labkit.converters.requests.losses import Losses
+from labkit.converters.requests.templates import Format, shape_for
+from labkit.converters.spelling import fresh_id
 
 NO_RESULT = "No result was recorded for this call."
 OPENING = "(The conversation starts here.)"

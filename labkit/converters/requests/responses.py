@@ -1,9 +1,6 @@
 """Adjust a conversation to what OpenAI Responses accepts."""
 
-from labkit.converters.providers import Dialect
-from labkit.converters.requests import common
-from labkit.converters.requests.losses import Losses
-from labkit.records.conversation import (
+from labkit.converters.conversation import (
     Conversation,
     Media,
     Message,
@@ -11,6 +8,9 @@ from labkit.records.conversation import (
     Tool,
     ToolUse,
 )
+from labkit.converters.providers import Dialect
+from labkit.converters.requests import common
+from labkit.converters.requests.losses import Losses
 
 MIN_OUTPUT_TOKENS = 16
 

@@ -11,9 +11,9 @@ from typing import Any
 from msgspec import Raw, Struct, field, to_builtins
 from msgspec.structs import astuple
 
-from labkit.assemblers.known import USAGE_KEYS
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import read_usage
+from labkit.assemblers.usage_fields import USAGE_KEYS
 from labkit.readers.agents.claude_history import (
     Content,
     History,
@@ -38,7 +38,7 @@ _CONTENT = (
     "structured_output permission_denials cacheControl toolUseResultMeta hookInfos "
     "origin permissionDecision userType entrypoint"
 )
-KNOWN = Known(
+KNOWN = KnownFields(
     used="usage.* message.usage.* modelUsage* model_usage_since_last_result* "
     "totalCostUSD total_cost_usd",
     ignored=" ".join(f"{key} {key}.*" for key in _CONTENT.split())

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import read_usage
 from labkit.readers.fields import amount, tokens
 from labkit.readers.file import Json
@@ -23,7 +23,7 @@ _MODEL_COUNTS = {
     "reasoning": "thinkingTokens",
     "web_searches": "webSearchRequests",
 }
-_MODEL_USAGE = Known(
+_MODEL_USAGE = KnownFields(
     " ".join(_MODEL_COUNTS.values()) + " costUSD",
     "cacheCreationEphemeral5mInputTokens",
 )

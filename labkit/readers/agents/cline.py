@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.cline_history import REPLIES, History
 from labkit.readers.agents.transcript import Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
@@ -14,13 +14,13 @@ from labkit.records import Call, Usage
 from labkit.records.call import UNLOGGED, ToolRun
 from labkit.records.jsontext import dig, loads, objects, string
 
-KNOWN = Known(
+KNOWN = KnownFields(
     "text contextCondense.cost messages[].metrics.*",
     "contextCondense.*Tokens contextTruncation* messages[].content[]* messages[].metadata.*",
 )
 _TASK_COUNTS = ("tokensIn", "cacheReads", "cacheWrites", "tokensOut")
 _SESSION_COUNTS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
-_USAGE = Known(" ".join([*_TASK_COUNTS, *_SESSION_COUNTS, "cost"]), "retryStatus*")
+_USAGE = KnownFields(" ".join([*_TASK_COUNTS, *_SESSION_COUNTS, "cost"]), "retryStatus*")
 _SUMS = ("deleted_api_reqs", "subagent_usage")  # of calls that have no message of their own
 # `openai` is any server that speaks OpenAI's protocol, so the model must tell who sold it.
 _PROVIDERS = {"openai": None, "openai-compatible": None, "openai-native": "openai"}

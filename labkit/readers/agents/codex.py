@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from labkit.assemblers.known import under
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
+from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.codex_items import History, Tools
 from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
@@ -30,7 +30,7 @@ _COUNTS = (
     "input_tokens cached_input_tokens cache_write_input_tokens output_tokens "
     "reasoning_output_tokens total_tokens"
 )
-_USAGE = Known(_COUNTS)
+_USAGE = KnownFields(_COUNTS)
 _HOLDERS = "usage info.last_token_usage info.total_token_usage turn_token_usage thread_token_usage"
 _IGNORED = (
     "content* output* arguments* action* tools* item* state* result* changes* invocation* "
@@ -39,7 +39,7 @@ _IGNORED = (
     "last_agent_message* stdout* stderr* aggregated_output* formatted_output* name* phase* "
     "rate_limits.credits.balance"
 )
-KNOWN = Known(
+KNOWN = KnownFields(
     used=under(under("payload", _HOLDERS), _COUNTS),
     ignored=under("payload", _IGNORED) + "metadata.fallback_token_limit_override",
 )

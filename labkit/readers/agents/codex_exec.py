@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import convert
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.codex import TokenUsage
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
@@ -12,7 +12,7 @@ from labkit.records import COUNTS, Call, Usage
 from labkit.records.call import STATED_TOTAL
 from labkit.records.jsontext import string
 
-KNOWN = Known("usage.*", "item.*")
+KNOWN = KnownFields("usage.*", "item.*")
 
 
 def matches(record: Json) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from labkit.assemblers.known import under
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
+from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.lines import Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
@@ -24,10 +24,10 @@ from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, objects, string
 
 _MESSAGES = ". messages[] $set.messages[]"
-KNOWN = Known(
+KNOWN = KnownFields(
     under(_MESSAGES, "tokens.*"), under(_MESSAGES, "content* toolCalls* thoughts*") + "$patch*"
 )
-_USAGE = Known("input cached tool output thoughts total")
+_USAGE = KnownFields("input cached tool output thoughts total")
 _SPEAKERS = ("user", "gemini")
 _TYPES = (*_SPEAKERS, "info", "warning", "error")
 _ENDED = ("success", "error", "cancelled")

@@ -20,7 +20,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args, get_ori
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-from labkit.assemblers.unknown_fields import MAX_PATH, Known, Place, hidden_usage
+from labkit.assemblers.unknown_fields import MAX_PATH, KnownFields, Place, hidden_usage
 from labkit.assemblers.usage import MAX_COUNT
 from labkit.readers.fields import moment
 from labkit.readers.file import MISSHAPEN, File, Json, strict_json
@@ -41,7 +41,7 @@ _is_plain_key = re.compile(r"[\w$.-]+").fullmatch
 class Counts(Struct, gc=False, omit_defaults=True):
     """A usage object. In it every number may be a count, whatever its name."""
 
-    known: ClassVar[Known]
+    known: ClassVar[KnownFields]
 
 
 class Line(Struct, gc=False):
@@ -77,7 +77,7 @@ L = TypeVar("L", bound=Line)
 class Lines(Generic[L]):
     """Reads the lines of one agent."""
 
-    def __init__(self, kind: type[L], known: Known) -> None:
+    def __init__(self, kind: type[L], known: KnownFields) -> None:
         self._kind, self._known = kind, known
         self._lenient = msgspec.json.Decoder(kind, strict=False).decode
         self._strict: Callable[[bytes], L] = _refuse

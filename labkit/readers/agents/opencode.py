@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from labkit.assemblers.known import under
-from labkit.assemblers.unknown_fields import Known, hidden_usage
+from labkit.assemblers.unknown_fields import KnownFields, hidden_usage
 from labkit.assemblers.usage import check_total, total
+from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
 from labkit.readers.blocks import content_of, kind_of_user_text
 from labkit.readers.fields import moment, tokens
@@ -33,11 +33,11 @@ _WHEN = itemgetter(0)
 _REASONING_APART = [1, 3, 16]  # from this version on, `output` leaves it out
 _HOLDERS = "info messages[] messages[].info messages[].parts[]"
 # `cost` is OpenCode's own estimate, from its own price list.
-KNOWN = Known(
+KNOWN = KnownFields(
     under(_HOLDERS, "tokens.*"),
     under(_HOLDERS, "cost content* state* metadata* summary* error* structured* format*"),
 )
-_USAGE = Known("input output reasoning cache.read cache.write total")
+_USAGE = KnownFields("input output reasoning cache.read cache.write total")
 
 
 def matches(record: Json) -> bool:

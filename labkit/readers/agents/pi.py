@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from labkit.assemblers.unknown_fields import Known, hidden_usage, may_hold_usage
+from labkit.assemblers.unknown_fields import KnownFields, hidden_usage, may_hold_usage
 from labkit.assemblers.usage import check_total
 from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
@@ -28,13 +28,13 @@ from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, objects, string
 
 # Extensions keep what they like under `details` and `data`, which are searched for usage.
-KNOWN = Known(
+KNOWN = KnownFields(
     "usage.* message.usage.*",
     "message.content* message.details* details* data* tokensBefore message.tokensBefore "
     "summary* content* message.api*",
 )
 # `cost` is Pi's own estimate, from its own price list. The others repeat or break down a count.
-_USAGE = Known(
+_USAGE = KnownFields(
     "input output cacheRead cacheWrite cacheWrite1h reasoning totalTokens",
     "cost cost.* turns contextTokens cacheWrite5m reasoningTokens",
 )

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
-from labkit.assemblers.known import under
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import read_usage
+from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.lines import Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
 from labkit.readers.blocks import as_injected, blocks_of_message, content_of
@@ -38,7 +38,7 @@ _EVENT_COUNTS = {
     "totalTokenCount": "total_token_count",
 }
 _SUBAGENTS_SUM = "toolCallResult.resultDisplay.executionSummary"  # it repeats their telemetry
-KNOWN = Known(
+KNOWN = KnownFields(
     used="usageMetadata.* " + under("systemPayload.uiEvent", " ".join(_EVENT_COUNTS.values())),
     ignored="message.parts* toolCallResult* "
     + under("systemPayload", "info* compressedHistory* snapshot* uiEvent.function_args*"),

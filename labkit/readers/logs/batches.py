@@ -5,7 +5,7 @@ from typing import Any
 
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.exchange import protocol_of_event
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.fields import moment, tokens
 from labkit.readers.file import File, Json
 from labkit.readers.http import bytes_of, if_billable
@@ -15,8 +15,8 @@ from labkit.records.jsontext import dig, string
 _UNSENT = {"canceled": "cancelled", "batch_cancelled": "cancelled"}
 _UNSENT |= {"expired": "timeout", "batch_expired": "timeout"}
 _VECTORS = {"embedding", "embeddings", "embeddingsByType", "predictions"}
-_LINE = Known("response.body.* result.message.*", "error.* result.error.*")
-_CLOUD_LINE = Known(
+_LINE = KnownFields("response.body.* result.message.*", "error.* result.error.*")
+_CLOUD_LINE = KnownFields(
     "response.* modelOutput.* predictions[]*", "request.* modelInput.* instance.* error.* status.*"
 )
 

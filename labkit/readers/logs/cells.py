@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.delimited import Table, column_name
 from labkit.readers.fields import amount, moment, tokens
 from labkit.readers.file import Json
@@ -49,7 +49,7 @@ class Cells:
         self._asked: set[str] = set()
         self.counted: dict[str, int] = {}  # each count that was read, by its column
 
-    def unread(self, known: Known) -> list[str]:
+    def unread(self, known: KnownFields) -> list[str]:
         """The columns with a count or a charge that nobody has asked for, and `known` lacks."""
         asked = {_letters(name) for names in self._asked for name in names.split()}
         rest = {key: self.row[key] for name, key in self._filled.items() if name not in asked}

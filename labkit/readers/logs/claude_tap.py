@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.fields import amount, elapsed, moment, tokens
 from labkit.readers.file import MAX_RECORD, MIB, File, Json, Refusal
 from labkit.readers.http import bytes_of, headers_of, if_billable, settled, socket_calls
@@ -14,7 +14,7 @@ from labkit.records.jsontext import dig, dumps, objects, string
 # The default export holds each long part of a body once, and refers to it by its hash.
 _BUNDLE, _PACKED = "__claude_tap_compact_trace__", "__claude_tap_compact_record__"
 _REFERENCE = "__claude_tap_blob_ref__"
-_RECORD = Known(
+_RECORD = KnownFields(
     used="response.body.* response.body[]* response.sse_events[]* response.ws_events[]*",
     ignored="request.* response.headers.*",
 )

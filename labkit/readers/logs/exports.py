@@ -10,7 +10,7 @@ from datetime import time
 from functools import partial
 from typing import Any
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
 from labkit.readers import archives
 from labkit.readers.delimited import Grid, NoHeader, NoHeaderInReach, Table, column_name
@@ -168,7 +168,7 @@ def mapped(
     seen: Counter[str] = Counter()
     rows_seen: set[str] = set()
     named = {"total": "total_tokens", **columns}
-    ignored = Known("", columns.get("ignored", "" if vendor else _REPEATED))
+    ignored = KnownFields("", columns.get("ignored", "" if vendor else _REPEATED))
 
     def calls(row: Cells) -> Iterator[Call]:
         group = [row.text(name) for name in columns.get("group", "").split()]

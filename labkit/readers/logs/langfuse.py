@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import count, total
 from labkit.readers import genai_names
 from labkit.readers.fields import disjoint, elapsed, tokens
@@ -38,20 +38,20 @@ _TOTALS = "total total_tokens totalTokens total_token_count"
 _TIERED = re.compile(r"(input|output)_(priority|flex)(_\w+)?")  # LangChain's keys for a tier
 _MODALITY = re.compile(r"(input|output)_modality_(\d)")  # Vertex numbers them
 _MEDIA = {"2": "image", "3": "video", "4": "audio"}
-_USAGE = Known(
+_USAGE = KnownFields(
     " ".join([*_KEYS.values(), *_SHARES.values(), _TOTALS]),
     "*_prediction_tokens input_ephemeral_5m_input_tokens input_text* output_text* *_cost *Cost",
 )
 _OLD_COUNTS = "promptTokens completionTokens totalTokens "
 # Content, the usage under older names, and Langfuse's own estimate of the cost.
-_IGNORED = Known(
+_IGNORED = KnownFields(
     "",
     _OLD_COUNTS + "prompt_tokens completion_tokens total_tokens input.* input[]* output.* "
     "output[]* metadata* modelParameters* model_parameters* usage* *cost* *Cost* *price *Price "
     "provided* *_usage *Usage",
 )
 # The trace or page around the observations. Its totals repeat theirs.
-_HOLDER = Known(
+_HOLDER = KnownFields(
     "observations[]* data[]* trace.*",
     _OLD_COUNTS + "totalCost input* output* metadata* scores* usage.*",
 )
@@ -140,7 +140,7 @@ def _span(file: File, row: Cells) -> Span:
     if kind in ("GENERATION", "EMBEDDING"):
         span.call = _call(row, dig(metadata, "attributes"), kind=kind.lower())
     elif span.role != "agent":
-        file.report_unread(Known("").strays({"usage": row.object("usage_details")}))
+        file.report_unread(KnownFields("").strays({"usage": row.object("usage_details")}))
     elif any(row.object("usage_details").values()):
         span.call = _call(row, dig(metadata, "attributes"), requests=None)
     return span

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from labkit.assemblers import assemble
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, count, read_usage
 from labkit.readers.fields import disjoint, elapsed
 from labkit.readers.file import File, Json, strict_json
@@ -29,7 +29,7 @@ _KINDS = {  # by a word in `call_type`
 }
 _CONTENT = "messages* response* proxy_server_request* model_parameters* error_information*"
 # Parts of the charge, copies of the usage, and what is known of the model and of the key.
-_IGNORED = Known(
+_IGNORED = KnownFields(
     "usage_object*",
     f"{_CONTENT} cost_breakdown* saved_cache_cost hidden_params* "
     "model_map_information* additional_usage_values* batch_* user_api_key* requester_* "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.file import File, Json
 from labkit.readers.logs import exports
 from labkit.readers.logs.cells import Cells, flattened
@@ -41,7 +41,7 @@ def _place(page: Json, vendor: str) -> Page:
 
 
 def _rows(file: File, page: Json, vendor: str) -> Iterator[Cells]:
-    file.report_unread(Known("").strays({**page, "data": None}))
+    file.report_unread(KnownFields("").strays({**page, "data": None}))
     for bucket in page["data"]:
         times = {key: value for key, value in bucket.items() if key != "results"}
         for result in bucket["results"]:

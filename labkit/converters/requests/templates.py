@@ -14,10 +14,10 @@ import msgspec
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from labkit.converters import conversation
+from labkit.converters.conversation import Foreign, Node, Source
 from labkit.converters.requests.losses import Losses
 from labkit.converters.spelling import join, key_in
-from labkit.records import conversation
-from labkit.records.conversation import Foreign, Node, Source
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 

@@ -1,9 +1,8 @@
 """The counts that labkit uses or ignores in each protocol, from data/usage-fields.toml."""
 
-import re
 from itertools import product
 
-from labkit.assemblers.unknown_fields import Known
+from labkit.assemblers.unknown_fields import KnownFields, expand
 from labkit.records.resources import bundled, read_toml
 
 METRICS = "amazon-bedrock-invocationMetrics"  # Bedrock adds this key to any model's last event
@@ -15,17 +14,8 @@ def under(heads: str, tails: str) -> str:
     return " ".join(f"{head}.{tail}".lstrip(".") for head, tail in pairs) + " "
 
 
-def _expanded(patterns: list[str]) -> str:
-    """The paths that patterns such as `{input,output}_tokens` stand for, apart by spaces."""
-    paths: list[str] = []
-    for pattern in patterns:
-        choices = [piece.split(",") for piece in re.split("[{}]", pattern)]
-        paths += map("".join, product(*choices))
-    return " ".join(paths)
-
-
-def _known(table: dict[str, list[str]]) -> Known:
-    return Known(_expanded(table.get("used", [])), _expanded(table.get("ignored", [])))
+def _known(table: dict[str, list[str]]) -> KnownFields:
+    return KnownFields(" ".join(table.get("used", [])), " ".join(table.get("ignored", [])))
 
 
 _FIELDS = read_toml(bundled("data", "usage-fields.toml"))
@@ -33,7 +23,7 @@ _FIELDS = read_toml(bundled("data", "usage-fields.toml"))
 OPENAI_COUNTS = {
     path: name
     for name, patterns in _FIELDS["openai_counts"].items()
-    for path in _expanded(patterns).split()
+    for path in expand(" ".join(patterns))
 }
 _FIELDS["usage"]["chat"]["used"] += OPENAI_COUNTS
 USAGE_KEYS = {name: _known(table) for name, table in _FIELDS["usage"].items()}
