@@ -21,7 +21,7 @@ def test_the_three_marks_stand_on_their_calls(tmp_path):
         counts = {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
         line["message"]["usage"] |= counts | {"input_tokens": 0}
     text, markup = shown(tmp_path, log)
-    assert "Call 0: Bash: pytest -x; has the most expensive message" in text
+    assert re.search(r"Call 0: Bash: pytest -x; [a-z ]+ is the most expensive message: \$", text)
     assert "Call 1: Shall I reset the password?; slowest call; the cache broke" in text
     assert markup.count('<details class="call"') == 2
 

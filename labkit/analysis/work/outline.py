@@ -23,6 +23,15 @@ _PLACE = ["source", "exchange"]
 _DETAIL = 110  # characters of a file's name or a command, beside its tool
 _LARGE = 1000  # tokens; the cost of such a message is explained by how often it was sent
 COSTS_EXPLAINED = "A message's cost includes its share of every later call that sent it again."
+_PARTS = {
+    "user": "the request",
+    "system": "the system prompt",
+    "tools": "a tool's definition",
+    "assistant": "its reply",
+    "reasoning": "its reasoning",
+    "tool_call": "its tool call",
+    "tool_result": "its result",
+}
 _FOLDERS = re.compile(r"(?<!\S)(?:\w:)?[\w.~-]*(?:[/\\][\w.-]+){2,}((?:[/\\][\w.-]+){2})")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)")
 
@@ -208,7 +217,19 @@ def _fill(steps: dict[tuple[str, int], Step], messages: pd.DataFrame) -> None:
             step.reply, asking = [], {k: v for k, v in asking.items() if v[0] is not step}
         if number == most:
             message.most_expensive = True
-            owner.marks.append("has the most expensive message, counting resends")
+            owner.marks.append(_expense_in_words(row, message))
+
+
+def _expense_in_words(row: Any, message: Message) -> str:
+    """What the most expensive message cost, which may be far more than its own call did."""
+    is_reply = row.kind in ("assistant", "reasoning")
+    what = _PARTS.get(message.kind, "the new text in its prompt")
+    words = f"{what} is the most expensive message: {dollars(row.usd)}"
+    # The first prompt that holds a reply already sends it again.
+    resends = row.turns_carried if is_reply else row.turns_carried - 1
+    if resends > 0:
+        words += f" in all, counting {count(resends, 'later call')} that sent it again"
+    return words
 
 
 def message_of(row: Any, *, briefed: bool = False) -> Message:

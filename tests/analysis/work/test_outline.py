@@ -1,0 +1,27 @@
+"""The marks on a task's outline."""
+
+import pytest
+from agent_logs import save
+from conversations import login_bug
+
+import labkit
+from labkit.analysis.work.outline import steps_of
+
+RESENT = "is the most expensive message: $3.10 in all, counting {} that sent it again"
+
+
+@pytest.mark.parametrize(
+    ("kind", "prompts", "mark"),
+    [
+        ("tool_result", 81, "its result " + RESENT.format("80 later calls")),
+        ("tool_result", 1, "its result is the most expensive message: $3.10"),
+        ("user", 2, "the request " + RESENT.format("1 later call")),
+        ("assistant", 2, "its tool call " + RESENT.format("2 later calls")),
+    ],
+)
+def test_the_most_expensive_message_is_marked_with_its_whole_cost(tmp_path, kind, prompts, mark):
+    traffic = labkit.load(save(tmp_path / "log.jsonl", login_bug()))
+    messages = labkit.messages(traffic, task=1).dropna(subset="text")
+    first = (messages["kind"] == kind).idxmax()
+    messages.loc[first, ["usd", "turns_carried"]] = 3.1, prompts
+    assert steps_of(1, messages, labkit.task_calls(traffic))[0].marks[0] == mark
