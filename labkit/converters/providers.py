@@ -14,6 +14,7 @@ from msgspec import Struct, field
 
 from labkit.converters.conversation import Effort
 from labkit.records import LabkitError, Protocol
+from labkit.records.card import card
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 
@@ -94,6 +95,17 @@ class Provider(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
         """A digest of the dialect. Defaults are left out, so adding a field changes no hash."""
         text = json.dumps(msgspec.to_builtins(self.dialect), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        rows = {
+            "APIs": ", ".join(self.protocols),
+            "Hosts": ", ".join(self.hosts),
+            "Other names": ", ".join(self.aliases),
+            "Exceptions by model": len(self.models) or None,
+        }
+        for name, rule in msgspec.to_builtins(self.dialect).items():
+            rows[f"Dialect: {name}"] = ", ".join(rule) if isinstance(rule, tuple) else rule
+        return card(f"Provider: {self.name}", rows.items())
 
 
 Catalogue = Mapping[str, Provider]

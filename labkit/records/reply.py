@@ -42,7 +42,11 @@ class Reasoning(Struct, tag=True, repr_omit_defaults=True):
 
 
 class ToolCall(Struct, tag=True, repr_omit_defaults=True):
-    """A call for the client to run. `arguments` is None unless it is valid JSON."""
+    """A tool that the model asks the client to run, as in `reply.tool_calls`.
+
+    `raw_arguments` is the text that the model wrote. `arguments` is its value, or None unless it
+    is valid JSON. Do not run a call that is not `complete`.
+    """
 
     name: str
     raw_arguments: str
@@ -52,6 +56,14 @@ class ToolCall(Struct, tag=True, repr_omit_defaults=True):
     complete: bool = True  # False when the stream ended inside this call: do not run it
     custom: bool = False  # OpenAI's custom tool: `raw_arguments` is free text, and need not parse
     namespace: str | None = None  # the group that OpenAI's Responses declares the tool in
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        rows = [("Arguments", self.raw_arguments), ("Id", self.id)]
+        if not self.complete:
+            rows.append(("Problem", "The reply ended inside this call, so do not run it."))
+        elif self.arguments is None and not self.custom:
+            rows.append(("Problem", "The arguments are not valid JSON."))
+        return card(f"Tool call: {self.name}", rows)
 
 
 class Opaque(Struct, tag=True):

@@ -3,14 +3,20 @@
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from labkit.records.card import card
 
 INPUTS = ["input_uncached", "cache_read", "cache_write"]  # together, the whole prompt
 COUNTS = (*INPUTS, "output", "reasoning")
 
 
 class Usage(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
-    """The three input counts are disjoint, and `output` includes `reasoning`."""
+    """The tokens that one call used, as `call.reply.usage`.
+
+    `input_uncached`, `cache_read` and `cache_write` do not overlap, and `input` is their sum.
+    `output` includes `reasoning`. A count that the provider did not report is None, never zero.
+    """
 
     input_uncached: int | None = None
     cache_read: int | None = None
@@ -68,6 +74,16 @@ class Usage(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
             self.tier = str(asked)
             if asked == "priority":
                 self.add_caveat("tier_asked")
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from labkit.records.labels import column_label, value_label  # they import this package
+
+        rows = []
+        for name, value in structs.asdict(self).items():
+            if value is not None and name not in ("passes", "raw"):
+                label = column_label(name if name in COUNTS else value_label("rate", name))
+                rows.append((label, f"{value:,}" if name in COUNT_FIELDS else value))
+        return card("Usage", rows)
 
 
 # The fields of Usage that are columns of the turns table, by their type.
