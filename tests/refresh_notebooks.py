@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 
-from labkit.reporting import notebooks
+from labkit.reporting import kernels, lookup, notebooks
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -36,7 +36,8 @@ def store(notebook, path):
 
 def refresh(paths):
     """Returns a line for each notebook that failed, and which is left as it was."""
-    runs = notebooks.run_all([(path, {}) for path in paths])
+    with kernels.started(len(paths)) as started:
+        runs = notebooks.run_all([(path, {}) for path in paths], started)
     for path, run in zip(paths, runs, strict=True):
         if not run.error:
             store(nbformat.reads(run.text(), 4), path)
@@ -45,7 +46,7 @@ def refresh(paths):
 
 if __name__ == "__main__":
     paths = [Path(name) for name in sys.argv[1:] if name != "--no-run"]
-    paths = paths or [*notebooks.find(["start-here"]), *notebooks.find()]
+    paths = paths or [*lookup.find(["start-here"]), *lookup.find()]
     if "--no-run" in sys.argv:
         for path in paths:
             store(nbformat.read(path, 4), path)

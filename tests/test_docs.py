@@ -14,7 +14,7 @@ from labkit import views
 from labkit.cli import main
 from labkit.converters.providers import Dialect
 from labkit.readers.logs.exports import FIELDS
-from labkit.reporting import notebooks
+from labkit.reporting import lookup
 
 
 def blocks(page, language):
@@ -69,7 +69,7 @@ def test_the_links_lead_somewhere(page):
         ("providers", Dialect.__struct_fields__),
         (
             "notebooks",
-            {name for path in notebooks.find() for name in papermill.inspect_notebook(path)},
+            {name for path in lookup.find() for name in papermill.inspect_notebook(path)},
         ),
     ],
 )

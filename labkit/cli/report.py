@@ -10,7 +10,7 @@ from labkit.cli._shared import (
     redact_option,
     traffic_options,
 )
-from labkit.reporting.notebooks import find
+from labkit.reporting.lookup import find
 from labkit.reporting.report import write_report
 
 

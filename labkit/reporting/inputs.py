@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import platform
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from labkit.billing import load_snapshot
 from labkit.readers.file import printable_path
 from labkit.reporting.notebooks import shown
 from labkit.traffic import Traffic, load
-from labkit.traffic.cache import frozen
+from labkit.traffic.loading import remembered
 from labkit.traffic.period import Period
 from labkit.views.names import Names
 from labkit.views.redaction import Redactor
@@ -28,13 +26,6 @@ def with_fixed_dates(parameters: Mapping[str, Any]) -> dict[str, Any]:
     period = Period.of(parameters.get("since"), parameters.get("until"), parameters.get("tz"))
     ends = {"since": period.since, "until": period.until}
     return {**parameters, **{name: str(day) for name, day in ends.items() if day}}
-
-
-@contextmanager
-def held_still() -> Iterator[None]:
-    """In this block, every notebook sees a source as it was first read, even if a log grows."""
-    with tempfile.TemporaryDirectory(prefix="labkit-") as scratch, frozen(scratch):
-        yield
 
 
 def read(parameters: Mapping[str, Any]) -> Traffic:
@@ -51,15 +42,20 @@ def record(parameters: Mapping[str, Any], traffic: Traffic) -> dict[str, Any]:
     snapshot, redact = load_snapshot(parameters.get("snapshot")), bool(parameters.get("redact"))
     names = Names(traffic.turns(), traffic.problems)
     shown_files = (Redactor().adopt(traffic) if redact else traffic).files
+    fingerprints = remembered(traffic, _fingerprints, keep=list[dict[str, Any]])
     return {
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "parameters": shown(parameters, redact=redact),
         "snapshot": {"name": snapshot.name, **snapshot.hashes},
         "inputs": [
-            {"source": names.short(printable_path(str(name)), "source"), **_fingerprint(path)}
-            for name, path in zip(shown_files, traffic.files, strict=True)
+            {"source": names.short(printable_path(str(name)), "source"), **fingerprint}
+            for name, fingerprint in zip(shown_files, fingerprints, strict=True)
         ],
     }
+
+
+def _fingerprints(traffic: Traffic) -> list[dict[str, Any]]:
+    return list(map(_fingerprint, traffic.files))
 
 
 def _fingerprint(path: Path) -> dict[str, Any]:

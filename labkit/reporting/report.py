@@ -4,24 +4,30 @@ import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from labkit.reporting import folder, inputs, notebooks, site
-from labkit.reporting.notebooks import Run
+from labkit.reporting import folder
+from labkit.reporting.kernels import started
+
+if TYPE_CHECKING:
+    from labkit.reporting.notebooks import Run
 
 
-def write_report(paths: Sequence[Path], parameters: Mapping[str, Any], out: Path) -> list[Run]:
+def write_report(paths: Sequence[Path], parameters: Mapping[str, Any], out: Path) -> "list[Run]":
     """Write index.html, run.json and a notebook for each of `paths`, even when some fail.
 
     Any notebook but the first is left out if it finds that the source cannot feed it.
     """
-    notebooks.check_parameters(paths, parameters, redact=bool(parameters.get("redact")))
-    parameters = inputs.with_fixed_dates(parameters)
-    with inputs.held_still(), ThreadPoolExecutor(1) as pool:
+    with started(len(paths)) as kernels, ThreadPoolExecutor(1) as pool:
+        from labkit.reporting import inputs, notebooks, site  # late, while the kernels start
+
+        notebooks.check_parameters(paths, parameters, redact=bool(parameters.get("redact")))
+        parameters = inputs.with_fixed_dates(parameters)
         traffic = inputs.read(parameters)
         folder.check(out, ["index.html", "run.json", *(path.name for path in paths)])
         hashing = pool.submit(inputs.record, parameters, traffic)
-        runs = notebooks.run_all([(path, parameters) for path in paths], optional=paths[1:])
+        jobs = [(path, parameters) for path in paths]
+        runs = notebooks.run_all(jobs, kernels, optional=paths[1:])
     record = hashing.result()
     record["notebooks"] = {run.name: {"error": run.error, **run.figures} for run in runs}
     for run in runs:

@@ -19,6 +19,8 @@ from labkit.records.labels import column_label
 from labkit.records.resources import read_toml
 from labkit.records.words import listing
 from labkit.reporting import folder, inputs, notebooks, site
+from labkit.reporting.kernels import started
+from labkit.reporting.lookup import find
 from labkit.reporting.spreadsheet import to_csv
 from labkit.reporting.workspace import seen_from
 from labkit.views import charts, page, tables
@@ -45,7 +47,7 @@ def read_grid(path: Path) -> Grid:
         values = given if isinstance(given, list) else [given]
         # TOML has no null, so "" stands for it.
         axes[key] = [None if each == "" else seen_from(path.parent, key, each) for each in values]
-    paths = notebooks.find(map(str, axes.pop("notebooks", ["05-bills"])))
+    paths = find(map(str, axes.pop("notebooks", ["05-bills"])))
     chart = str(axes.pop("chart", ["usd"])[0])
     notebooks.check_parameters(paths, axes)
     if (runs := len(paths) * prod(map(len, axes.values()))) > MAX_RUNS:
@@ -64,11 +66,11 @@ def write_sweep(grid: Grid, out: Path, *, redact: bool) -> pd.DataFrame:
     names = [f"run-{n:03}-{path.name}" for n, (path, _) in enumerate(jobs, 1)]
     folder.check(out, ["index.html", "results.csv", "run.json", *names])
     records: dict[str, Any] = dict.fromkeys(names)
-    with inputs.held_still():
+    with started(len(jobs)) as kernels:
         for name, (_, point) in zip(names, jobs, strict=True):
             with suppress(LabkitError, OSError):  # the notebook meets the same fault, and fails
                 records[name] = inputs.record(point, inputs.read(point))
-        runs = notebooks.run_all(jobs)
+        runs = notebooks.run_all(jobs, kernels)
     results = pd.DataFrame(
         {"run": n, "notebook": run.name, **setting, **run.figures}
         for n, (run, setting) in enumerate(zip(runs, settings, strict=True), 1)

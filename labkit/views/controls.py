@@ -4,12 +4,9 @@ Under papermill and nbval there is no widget, and each control has its first val
 an ordinary output that is updated in place, so a saved notebook shows it when no kernel runs.
 """
 
-import gc
 import inspect
-import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
-from functools import cache
 from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
@@ -21,7 +18,6 @@ from labkit.records import Call, LabkitError
 from labkit.records.card import printable
 from labkit.views import charts, page
 from labkit.views.outputs import Output, merged
-from labkit.views.settings import IN_REPORT
 from labkit.views.text import macros
 
 _AGAIN = "Run this cell and those below it again"
@@ -236,14 +232,6 @@ def prepare_shell() -> None:
     for kind in (Call, Axes):
         shell.display_formatter.ipython_display_formatter.for_type(kind, show_value)
     shell.set_custom_exc((LabkitError,), _show_error)
-    if IN_REPORT in os.environ:
-        _freeze_imports()
-
-
-@cache
-def _freeze_imports() -> None:
-    """Otherwise all that was imported is searched for garbage after each notebook of a report."""
-    gc.freeze()
 
 
 def _show_error(shell: Any, kind: type, error: Any, traceback: Any, **_: Any) -> None:

@@ -13,7 +13,7 @@ from conftest import ROOT
 
 import labkit
 from labkit import LabkitError
-from labkit.reporting import notebooks, sweep, workspace
+from labkit.reporting import kernels, notebooks, sweep, workspace
 from labkit.reporting.report import write_report
 from labkit.views import page
 
@@ -70,14 +70,15 @@ def test_a_sweep_of_ones_own_notebook_on_a_named_source(run, tmp_path):
 
 
 def test_a_kernel_is_shared_only_by_our_notebooks_and_keeps_no_variable(tmp_path, monkeypatch):
-    monkeypatch.setattr(notebooks, "MAX_KERNELS", 1)
+    monkeypatch.setattr(kernels, "MAX_KERNELS", 1)
     monkeypatch.setattr(notebooks, "bundled", lambda _: tmp_path / "ours")
     code = "import os; print(os.getpid(), 'left' in globals()); left = 1"
     paths = [tmp_path / "ours" / "a.ipynb", tmp_path / "ours" / "b.ipynb", tmp_path / "c.ipynb"]
     (tmp_path / "ours").mkdir()
     for path in paths:
         nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]), path)
-    runs = notebooks.run_all([(path, {}) for path in paths])
+    with kernels.started(len(paths)) as started:
+        runs = notebooks.run_all([(path, {}) for path in paths], started)
     (a, b, c), left = zip(
         *("".join(o.text for o in r.outputs()).split() for r in runs), strict=True
     )
@@ -116,7 +117,7 @@ def test_a_notebook_that_loads_before_it_reads_redact_is_redacted(tmp_path):
 
 
 def test_pages_agree_while_a_log_grows(tmp_path, monkeypatch):
-    monkeypatch.setattr(notebooks, "MAX_KERNELS", 1)
+    monkeypatch.setattr(kernels, "MAX_KERNELS", 1)
     log = str(save(tmp_path / "log.jsonl", session(1, 5)[0]))
     more = save(tmp_path / "more.jsonl", session(2, 3)[0]).read_text()
     code = "import labkit; print(len(labkit.load(source).turns()))\n"
