@@ -14,8 +14,8 @@ from labkit.records.words import rounded
 from labkit.traffic.period import local_times
 
 _ROWS, _PERIODS = 12, 31  # shown by default
-_LABELS = {"prompt": "Input", "hit_rate": "Cached", "output": "Output", "usd_plan": "On a plan"}
-_LABELS |= {"week": "Week"}
+_LABELS = {"prompt": "Input", "hit_rate": "Cached", "output": "Output"}
+_LABELS |= {"usd_plan": "On subscription"}
 _OPTIONAL = ["usd_plan", "output", "share", "hit_rate", "prompt", "calls"]
 
 

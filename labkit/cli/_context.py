@@ -28,9 +28,7 @@ def print_context(
     prices: dict[str, Any],
 ) -> None:
     pieces, billed = labkit.context_costs(traffic, **prices), labkit.bill(traffic, **prices)
-    statement = statement_of(
-        billed, problems=traffic.problems, as_model=prices["as_model"], undated=traffic.undated
-    )
+    statement = statement_of(billed, problems=traffic.problems, undated=traffic.undated, **prices)
     if style != "table":
         echo_table(totals_by(pieces, by or ["kind", "name"]), style)
         for sentence in (statement.headline, context_summary(pieces)):
@@ -77,14 +75,15 @@ def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int) -> None
         say(no_saving(billed))
         return
     say("What to change", bold=True)
-    if len(items) == top + 1:  # one more is not worth another command
-        top += 1
-    say(how_to_read(items[:top]))
-    for number, item in enumerate(items[:top], 1):
+    shown = items if len(items) == top + 1 else items[:top]  # one more is not worth a command
+    for number, item in enumerate(shown, 1):
         say(f"{item.change} That would have saved {item.saving}.", lead=f"{number}. ")
-        for text in [item.why, *item.steps]:
-            say(text, lead="   ")
-    if more := len(items[top:]):
+        say(item.why, lead="   ")
+        for step in item.steps[:top]:
+            say(step, lead="   - " if len(item.steps) > 1 else "   ")
+        if more := len(item.steps[top:]):
+            say(f"Add --top {len(item.steps)} to see {more} more.", lead="   ")
+    if more := len(items) - len(shown):
         say(f"Add --top {len(items)} to see {count(more, 'more change')}.")
-    elif together := together_sentence(savings):
-        say(together)
+    click.echo()
+    say(how_to_read(shown) + ("" if more else f" {together_sentence(savings)}"))

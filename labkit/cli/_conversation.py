@@ -1,7 +1,6 @@
 """What `labkit show` prints, for a terminal or as Markdown. Recorded text stays text in both."""
 
 import re
-import shutil
 import sys
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from labkit.analysis.spend.statement import left_out_in_words, statement_of
 from labkit.analysis.spend.totals import keys_of
 from labkit.analysis.work import outline
 from labkit.cli._overview import print_total
-from labkit.cli._terminal import WIDTH, one_line, print_table, say
+from labkit.cli._terminal import one_line, print_table, say, terminal_width
 from labkit.records.card import printable
 from labkit.records.words import count, duration
 from labkit.traffic import Traffic
@@ -50,13 +49,13 @@ def print_matches(found: pd.DataFrame, search: str, zone: str | None, top: int, 
     say(f"{count(len(found), 'match', 'matches')} in {count(found['task'].nunique(), 'task')}")
     shown = outline.excerpts(found.head(top), search, 56)
     shown["day"] = keys_of(shown, "day", zone)
-    _print_list(shown[["task", "day", "speaker", "text", "usd"]], style)
+    _print_list(shown[["task", "day", "speaker", "text", "usd"]], style, usd="Message's cost")
     if len(found) > top:
         say(f"These are the first {top:,}. For all of them, add `--top {len(found)}`.")
     say(f"To read one, replace `--search` with `--task {found['task'].iloc[0]}`.")
 
 
-def _print_list(table: pd.DataFrame, style: str) -> None:
+def _print_list(table: pd.DataFrame, style: str, **labels: str) -> None:
     """In Markdown it is a block of code, which no row can close, since each opens with a number."""
     before, after = ("\n```", "```\n") if style == "markdown" else ("", "")
     if "day" in table:
@@ -65,7 +64,7 @@ def _print_list(table: pd.DataFrame, style: str) -> None:
     print_table(
         table,
         formats={"seconds": duration, "task": str},
-        labels={"seconds": "Time"},
+        labels={"seconds": "Time", **labels},
         optional=["seconds", "calls"],
     )
     click.echo(after)
@@ -91,7 +90,7 @@ def print_conversation(
             shown=partial(_shown, full=full),
             fence=_fence,
             is_terminal=sys.stdout.isatty(),
-            width=max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH,
+            width=max(40, terminal_width()),
         )
         click.echo(text)
     if said["text"].isna().all():

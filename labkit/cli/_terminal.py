@@ -42,7 +42,7 @@ def one_line(text: object, limit: int = 20_000) -> str:
     return " ".join(printable(text, limit).splitlines()).replace("\t", " ")
 
 
-def _width() -> int:
+def terminal_width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH
 
 
@@ -51,7 +51,7 @@ def say(text: str, *, bold: bool = False, lead: str = "", err: bool = False) -> 
     joined = re.sub(r"`[^`]+`", lambda code: code[0].replace(" ", "\0"), one_line(text))
     paragraph = textwrap.fill(
         joined,
-        min(_width(), WIDTH),
+        min(terminal_width(), WIDTH),
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
         break_long_words=False,
@@ -91,10 +91,12 @@ def print_table(
         return sum(2 + min(widths[name], WIDTH if name in numeric else text) for name in cells) - 2
 
     for name in optional:
-        if needed(_USEFUL_TEXT) > _width():
+        if needed(_USEFUL_TEXT) > terminal_width():
             cells.pop(name, None)
     for name in cells.keys() & _PATHS:  # the end of a path says most
-        room = max(_LEAST_TEXT, _width() - needed(_USEFUL_TEXT) + min(widths[name], _USEFUL_TEXT))
+        room = max(
+            _LEAST_TEXT, terminal_width() - needed(_USEFUL_TEXT) + min(widths[name], _USEFUL_TEXT)
+        )
         cells[name] = [c if len(c) <= room else f"…{c[1 - room :]}" for c in cells[name]]
 
     shown = Table(box=None, pad_edge=False)
@@ -106,7 +108,7 @@ def print_table(
     for number, row in enumerate(zip(*cells.values(), strict=True), 1):
         texts = [Text(cell, no_wrap=n not in wrap) for n, cell in zip(cells, row, strict=True)]
         shown.add_row(*texts, style="bold" if total and number == len(table) else None)
-    width = max(_width(), needed(_LEAST_TEXT))
+    width = max(terminal_width(), needed(_LEAST_TEXT))
     console = Console(width=width, force_terminal=sys.stdout.isatty(), force_jupyter=False)
     with console.capture() as captured:
         console.print(shown)

@@ -12,7 +12,7 @@ from labkit.records.words import decimals_for, dollars
 from labkit.views.charts import COLOURS, chart, label
 
 _LEVELS = [("kind", 0, 0.38), ("name", 0.38, 0.27), ("detail", 0.65, 0.35)]  # with left and width
-_LABELLED, _DRAWN = 0.025, 0.005  # the least share of the bill for a label, and for a box
+_LABELLED = 0.022  # the least share of the bill for a box with a label
 _FONT = FontProperties(family="DejaVu Sans", size=8.5)
 _WIDE, _NARROW = 550, 220  # points for the labels of one row, on a page and on a phone
 
@@ -26,39 +26,50 @@ def flame_chart(pieces: pd.DataFrame) -> Axes | None:
     if not total > 0:
         return None
     axes = chart("What the bill paid for", y="Dollars", height=6.4, grid="")
+    least = _LABELLED * total
+
+    def box(depth: int, top: float, usd: float, colour: str, words: str, short: str) -> None:
+        """It reaches the right edge, and its parts are drawn over it in a deeper shade."""
+        _, left, width = _LEVELS[depth]
+        axes.bar(left, usd, 1 - left, top, align="edge", color=colour, alpha=0.25, ec="white")
+        if usd > least:
+            # Only a kind's box is its whole cost: a tool or a file may have several boxes.
+            cost = "" if depth else f"  {dollars(usd, places=decimals_for(total))}"
+            text, short = _fitted(words, cost, width * _WIDE), _fitted(short, "", width * _NARROW)
+            axes.text(left + 0.008, top + usd / 2, text, va="center", size=8.5, gid=short)
 
     def draw(rows: pd.DataFrame, depth: int, top: float) -> None:
-        column, left, width = _LEVELS[depth]
+        """The parts that are large enough to name, and one box for all the others."""
+        column, colour = _LEVELS[depth][0], COLOURS["silver"]
         sums = rows.groupby(column)["usd"].sum().sort_values(ascending=False, kind="stable")
-        for key, usd in sums[sums > _DRAWN * total].items():
+        large = sums[sums > least]
+        for key, usd in large.items():
             own = rows[rows[column] == key]
-            # A box reaches the right edge, and its parts are drawn over it in a deeper shade.
             colour = COLOURS[own["kind"].iloc[0]]
-            axes.bar(left, usd, 1 - left, top, align="edge", color=colour, alpha=0.25, ec="white")
-            if usd > _LABELLED * total:
-                # A path is told by its end, and anything else by its start.
-                words = re.sub(r"^\S*[/\\](?=[^/\\\s]+[/\\][^/\\\s]+$)", "…/", key)
-                words = value_label(column, words)
-                # Only a kind's box is its whole cost: a tool or a file may have several boxes.
-                cost = "" if depth else f"  {dollars(usd, places=decimals_for(total))}"
-                text = _fitted(words, cost, width * _WIDE)
-                short = _fitted(words.rpartition("/")[2] or words, "", width * _NARROW)
-                if column == "kind":
-                    short = value_label("kind_in_brief", key)
-                axes.text(left + 0.008, top + usd / 2, text, va="center", size=8.5, gid=short)
+            box(depth, top, usd, colour, *_names(column, key))
             if depth + 1 < len(_LEVELS):
                 draw(own, depth + 1, top)
             top += usd
+        if len(large):
+            rest = rows["usd"].sum() - large.sum()
+            box(depth, top, rest, colour if depth else COLOURS["silver"], "All the rest", "Rest")
 
     pieces = pieces.assign(detail=pieces["file"].fillna(pieces["detail"]))
+    is_reply = (pieces["kind"] == "assistant") & pieces["name"].isna()
+    pieces = pieces.assign(name=pieces["name"].mask(is_reply, "Written replies"))
     levels = [column for column, _, _ in _LEVELS]
     draw(pieces.groupby(levels, dropna=False, as_index=False)["usd"].sum(), 0, 0)
-    middles = [left + width / 2 for _, left, width in _LEVELS]
-    axes.set_xticks(middles, ["Kind of text", "Tool or part", "Each file or command"])
     axes.set(xlim=(0, 1), ylim=(total, -0.02 * total))
-    axes.yaxis.set_visible(False)
-    axes.spines[:].set_visible(False)
+    axes.set_axis_off()
     return axes
+
+
+def _names(column: str, key: str) -> tuple[str, str]:
+    """A box's label on a page, and on a phone. A path is told by its end."""
+    if column == "kind":
+        return value_label("kind", key), value_label("kind_in_brief", key)
+    words = value_label(column, re.sub(r"^\S*[/\\](?=[^/\\\s]+[/\\][^/\\\s]+$)", "…/", key))
+    return words, words.rpartition("/")[2] or words
 
 
 def _fitted(words: str, ending: str, points: float) -> str:

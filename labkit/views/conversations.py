@@ -85,4 +85,5 @@ def matches(found: pd.DataFrame, search: str) -> None:
         page.say(words, n=len(found), tasks=found["task"].nunique())
     shown = outlines.excerpts(found.head(_MATCHES), search, 140)
     columns = ["task", "time", "speaker", "text", "usd"]
-    tables.table(shown[columns], rows=8, task="d", empty="No message contains that text.")
+    labels, empty = {"usd": "Message's cost"}, "No message contains that text."
+    tables.table(shown[columns], rows=8, labels=labels, task="d", empty=empty)

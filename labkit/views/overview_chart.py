@@ -12,10 +12,10 @@ _STEPS = [
     (1, "hour", "h", "%H:%M"),
     (92, "day", "D", "%d %b"),
     (300, "week", "W", "%d %b"),
-    (float("inf"), "month", "M", "%b %Y"),
+    (float("inf"), "month", "M", "%b\n%Y"),
 ]
-_TICKS = 5  # few enough for a phone
-_SERIES = 4  # agents or models that get a colour of their own
+_TICKS, _MONTHS = 5, 12  # few enough labels for a phone
+_SERIES = 5  # agents or models that get a colour of their own
 
 
 def cost_chart(billed: pd.DataFrame) -> Axes | None:
@@ -43,8 +43,12 @@ def cost_chart(billed: pd.DataFrame) -> Axes | None:
     if len(usd) < 4:  # or one bar would fill the chart
         axes.set_xlim(starts[0] - 2 * lengths[0], starts[-1] + 2 * lengths[0])
     ticks = pd.period_range(usd.index[0], usd.index[-1]).start_time
-    ticks = ticks[:: len(ticks) // _TICKS + 1]
-    axes.set_xticks(ticks, ticks.strftime(tick_format).str.removeprefix("0"))
+    if step == "month" and len(ticks) <= _MONTHS:  # each is named, and its year only once
+        names = ticks.strftime(tick_format).where(~ticks.year.duplicated(), ticks.strftime("%b"))
+    else:
+        ticks = ticks[:: len(ticks) // _TICKS + 1]
+        names = ticks.strftime(tick_format).str.removeprefix("0")
+    axes.set_xticks(ticks, names)
     tallest = usd.sum(axis=1).max()
     places = 0 if tallest >= 20 else decimals_for(tallest)
     axes.yaxis.set_major_formatter(f"${{x:,.{places}f}}")

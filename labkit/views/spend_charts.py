@@ -68,8 +68,7 @@ def limit_chart(turns: pd.DataFrame) -> Axes | None:
     used, reached = readings.dropna(subset="used_percent"), readings.dropna(subset="message")
     for (who, minutes), own in used.groupby(["who", "window_minutes"], dropna=False):
         whose = "" if who == "unknown" else f" {label(page.name(who, 'user'), 20)}:"
-        length = "Weekly" if minutes == 7 * 24 * 60 else f"{formatted(minutes / 60)}-hour"
-        window = f"{whose} {length} limit"
+        window = f"{whose} {_limit_name(minutes).capitalize()}"
         axes.plot(own["at"], own["used_percent"], "o", ms=3, label=window, clip_on=False)
     if len(reached):
         axes.vlines(reached["at"], 0, 100, COLOURS["failed"], label="Limit reached")
@@ -77,15 +76,14 @@ def limit_chart(turns: pd.DataFrame) -> Axes | None:
     axes.xaxis.set_major_locator(AutoDateLocator(minticks=2, maxticks=5))
     axes.xaxis.set_major_formatter(DateFormatter("%d %b\n%H:%M"))
     axes.legend()
-    template = "A limit was reached {messages:#time}." if len(reached) else "No limit was reached."
-    if len(used):
-        template = (
-            "Use peaked at {top:.0f}% of what the subscription for {agent} allows. " + template
-        )
-    page.say(
-        template,
-        top=used["used_percent"].max(),
-        messages=len(reached),
-        agent=listing(agents_of(held)) or "this agent",
-    )
+    said = "A limit was reached {messages:#time}." if len(reached) else "No limit was reached."
+    values = {"messages": len(reached), "agent": listing(agents_of(held)) or "the agent"}
+    for peak in used.nlargest(1, "used_percent").itertuples():
+        said = "At its peak, {agent} had used {top:.0f}% of its subscription's {limit}. " + said
+        values |= {"top": peak.used_percent, "limit": _limit_name(peak.window_minutes)}
+    page.say(said, **values)
     return axes
+
+
+def _limit_name(minutes: float) -> str:
+    return "weekly limit" if minutes == 7 * 24 * 60 else f"{formatted(minutes / 60)}-hour limit"

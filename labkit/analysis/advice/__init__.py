@@ -160,7 +160,7 @@ def _closing(
         cash, plan = _one_figure(month, "cash"), _one_figure(month, "plan")
         if not said or days not in range(28, 32):  # else it would repeat the figure
             total = cash or cash_and_plan("", plan)
-            said.append(f"Averaged over these {days:,} days, the saving per month is {total}.")
+            said.append(f"Spread over the {days:,} days of these calls, that is {total} a month.")
     people = saved.groupby(billed["user"]).sum().sort_values(ascending=False)
     people = people.rename(lambda person: guard.named(person, "user"))
     if len(people) > 1:

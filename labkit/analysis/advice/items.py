@@ -16,12 +16,13 @@ class Advice(NamedTuple):
     """One thing to change. Its amounts are words, such as "up to $28.27"."""
 
     change: str
-    saving: str  # cash and plan usage in one phrase
+    saving: str  # money and subscription usage in one phrase
     cash: str  # "" if it saves none
     plan: str  # use that a subscription covers, at list prices; "" if it saves none
     why: str
     assumes: str
-    steps: list[str]  # sentences, with what to paste between backticks
+    changes_model: bool
+    steps: list[str]  # sentences, with what to paste between backticks; one for each switch
 
 
 def advice_items(savings: pd.DataFrame) -> list[Advice]:
@@ -38,23 +39,23 @@ def _item(rows: pd.DataFrame) -> Advice:
     change, why, steps = first["change"], first["why"], [first["how"]]
     if len(rows) > 1:
         change = "Switch to newer or smaller models, if they prove good enough."
-        why = f"The saving is the sum of these {len(rows)} switches."
+        why = f"That is the sum of {len(rows)} switches."
         steps = [
-            f"{row.change} This switch alone saves {saving_in_words(rows.loc[[row.Index]])}. "
-            f"{row.how}"
+            f"{row.change} That saves {saving_in_words(rows.loc[[row.Index]])}. {row.how}"
             for row in rows.itertuples()
         ]
     amounts = saving_in_words(rows), _range(rows, "cash"), _range(rows, "plan")
-    return Advice(change, *amounts, why, first["assumes"], steps)
+    return Advice(change, *amounts, why, first["assumes"], first["lever"] in MODEL_LEVERS, steps)
 
 
 def saving_in_words(rows: pd.DataFrame) -> str:
-    """What these rows save, such as "up to $3.10, plus $5.00 to $8.20 of plan usage"."""
+    """What these rows save, such as "up to $3.10, plus $5 to $8 of subscription usage"."""
     return cash_and_plan(_range(rows, "cash"), _range(rows, "plan"))
 
 
 def cash_and_plan(cash: str, plan: str) -> str:
-    return ", plus ".join(filter(None, [cash, plan and f"{plan} of plan usage"])) or "nothing"
+    parts = [cash, plan and f"{plan} of subscription usage"]
+    return ", plus ".join(filter(None, parts)) or "nothing"
 
 
 def _range(rows: pd.DataFrame, part: str) -> str:
@@ -68,15 +69,13 @@ def _range(rows: pd.DataFrame, part: str) -> str:
 
 def how_to_read(items: list[Advice]) -> str:
     """What the amounts of these items mean, and how the list is ordered."""
-    said = ["These savings are estimates, so each is given as a best case or a likely range."]
-    if len(items) > 1:
-        said.append(
-            "The list is in order of money saved, except that any change of model comes last."
-        )
+    said = ["Each saving is an estimate, given as a best case or as a likely range."]
+    if len(items) > 1 and items[-1].changes_model:
+        said.append("Changing models comes last, because you need to check their answers first.")
     if any(item.plan for item in items):
         said.append(
-            "Plan usage is not money: it is the list price of calls that a subscription covers. "
-            "Using less of it leaves more of the subscription's allowance."
+            "Saving subscription usage does not lower your invoice, but you reach the "
+            "subscription's limits later."
         )
     return " ".join(said)
 

@@ -261,7 +261,8 @@ def _moves(case: AgentCalls, priced_as: str, rows: pd.DataFrame) -> Iterator[Pro
     talks = rows.loc[rows["turn"].fillna(0) != 1, "agent"]
     if not line or (case.agent and talks.empty):
         return
-    route, seller = _routed(models_of(rows).iloc[0])[0], rows["provider"].fillna(provider).iloc[0]
+    as_billed, seller = models_of(rows).iloc[0], rows["provider"].fillna(provider).iloc[0]
+    route = _routed(as_billed)[0]
     for lever, new in (("newer", line), ("smaller", models[line].smaller)):
         listed = filter(None, [new, new and models[new].fallback])
         for name in (route + _VERSION.sub(spelling, each) for each in listed for spelling in _DOTS):
@@ -269,7 +270,7 @@ def _moves(case: AgentCalls, priced_as: str, rows: pd.DataFrame) -> Iterator[Pro
                 break
         else:
             continue
-        words = {"old": old, "new": name, "provider": seller}
+        words = {"old": named(as_billed, "model"), "new": name, "provider": seller}
         move = partial(_move, case.snapshot, priced_as, found.entry)
         for setting in case.settings(lever) if name != old else ():
             if not case.agent or setting.subagents == talks.notna().all():

@@ -222,9 +222,9 @@ def context_summary(pieces: pd.DataFrame) -> str:
     for top in totals_by(pieces, ["tool"]).dropna(subset=["tool", "usd"]).head(1).itertuples():
         sentences.append(f"The most expensive tool was `{top.tool}` ({dollars(top.usd)}).")
     if hidden >= 0.01 * total:
-        what = "text billed but not in the log"
+        what = "text that was billed but is not in the log"
         if pieces.loc[pieces["name"] == START, "usd"].sum() > hidden / 2:
-            what += ", mostly the agent's own instructions and tool definitions"
+            what += ", such as the agent's built-in instructions"
         sentences.append(
             f"The total includes {dollars(hidden)} ({percent(hidden / total)}) for {what}."
         )

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from labkit.billing import Snapshot
 from labkit.billing.basis import CAVEATS, caveats_in, stated_charges
 from labkit.billing.bills import Calls, billed_of
 from labkit.billing.columns import clocks, distinct, equals, groups
 from labkit.billing.matching import is_self_hosted
 from labkit.billing.quantities import TOKENS
-from labkit.billing.snapshots import corrections
+from labkit.billing.snapshots import SnapshotLike, corrections, load_snapshot
 from labkit.billing.totals import calls_in, failed_calls, left_out
 from labkit.readers.file import NO_CALL, NOT_TRAFFIC
 from labkit.records.card import printable
@@ -88,7 +87,7 @@ def statement_of(
     billed: pd.DataFrame,
     *,
     problems: pd.DataFrame | None = None,
-    snapshot: Snapshot | None = None,
+    snapshot: SnapshotLike = None,
     as_model: str | None = None,
     undated: int = 0,
 ) -> Statement:
@@ -120,8 +119,8 @@ def failures_in_words(billed: pd.DataFrame) -> str:
     broken = calls[billed["error"].notna() & ~failed].sum() if "error" in billed else 0
     if refused and broken:
         return (
-            f"{count(refused + broken, 'call')} failed: {refused:,} at no charge, "
-            f"and {broken:,} after the reply had begun."
+            f"{count(refused + broken, 'call')} failed. Of those, {refused:,} cost nothing, "
+            f"and {broken:,} broke off in the middle of a reply."
         )
     if broken:
         return f"No call was refused. {count(broken, 'reply', 'replies')} broke off with an error."
@@ -262,7 +261,7 @@ def _unlogged(billed: pd.DataFrame) -> Iterator[Note]:
         why, action = reason["why"], reason.get("action")
         if caveat.effect == "floor":
             agents = listing(agents_of(rows)) or "the program"
-            text = f"Not included: {why}. They are missing from the logs of {agents}."
+            text = f"Not included: {why}, since the logs of {agents} lack them."
             if action:  # the calls are logged elsewhere, and may be a large part of the work
                 yield Note(text, action, _DOUBT * rows["usd"].sum())
             else:
@@ -299,7 +298,7 @@ def _in_doubt(billed: pd.DataFrame) -> Iterator[Note]:
         action = reason.get("action", "").replace("{show}", _show(next(iter(models), "")))
         way = reason.get("way") or _WAYS.get(str(gap), "more").replace("either", "more or less")
         calls = f"{_calls(rows)} to {listing([_name(model) for model in models]) or 'a model'}"
-        text = f"{calls} ({dollars(usd)}) may have cost {way}: {why}."
+        text = f"The total counts {dollars(usd)} for {calls}, which may have cost {way}: {why}."
         size = abs(stated - usd) if "{stated}" in reason["why"] else _DOUBT * usd
         yield _sized(billed, text, action, max(size, rows["usd_estimated"].sum()))
     if stated := billed.loc[billed["usd"].isna(), "stated"].sum():
@@ -307,7 +306,7 @@ def _in_doubt(billed: pd.DataFrame) -> Iterator[Note]:
 
 
 def _about_prices(
-    billed: pd.DataFrame, snapshot: Snapshot | None, as_model: str | None
+    billed: pd.DataFrame, snapshot: SnapshotLike, as_model: str | None
 ) -> Iterator[Note]:
     """Why these may not be the prices that were paid."""
     priced = billed[billed["usd"].notna()]
@@ -317,7 +316,7 @@ def _about_prices(
     elif agents := listing(agents_of(_plan_unknown(priced)), most=8):
         text = f"The logs of {agents} do not say whether the calls ran on a subscription."
         size = _DOUBT * _plan_unknown(priced)["usd"].sum()
-        yield Note(text, "If they did, you paid its fee and not these prices.", size)
+        yield Note(text, "If they did, you paid the subscription's fee instead.", size)
     if len(rows := priced[priced["provider_guessed"]]):
         text = f"The provider of {_calls(rows)} is guessed from the model's name."
         yield Note(text, "If a gateway served them, name it with `--provider`.", minor=True)
@@ -325,7 +324,7 @@ def _about_prices(
         text = f"The prices are more than {STALE.days} days older than {_calls(rows)}."
         yield Note(text, _UPDATE, _DOUBT * rows["usd"].sum())
     used = "; ".join(["", *billed["price_rules"].dropna().unique(), ""])
-    rules = snapshot.overlay if snapshot else ()
+    rules = load_snapshot(snapshot).overlay if snapshot else ()
     if idle := [_name(rule.id, "price_rules") for rule in rules if f"; {rule.id}; " not in used]:
         text = f"Some of your own prices changed no call's cost: {listing(idle)}."
         yield Note(text, "Check their models and providers.")

@@ -6,7 +6,7 @@ from labkit.analysis.spend import SpendChange, spend_by
 from labkit.analysis.spend.change import cache_drop, main_cause
 from labkit.analysis.spend.statement import Note, left_out_in_words, statement_of
 from labkit.analysis.spend.totals import keys_of
-from labkit.billing import bill_total, load_snapshot, reconcile
+from labkit.billing import bill_total, reconcile
 from labkit.billing.quotes import nearest_models
 from labkit.billing.snapshots import SnapshotLike
 from labkit.billing.totals import calls_in, left_out
@@ -74,7 +74,7 @@ def spend(
     `change` comes from `labkit.spend_change`, and `problems` is the traffic's `.problems`.
     """
     more, total, when = "", bill_total(billed), None
-    if change.usd_before > 0 and change.usd_after > 0:
+    if change.usd_before > 0 and change.usd_after > 0 and change.causes.attrs["comparable"]:
         when = period_names(change)
         totals = "{c.usd_before:usd} for {when[0]}, and {c.usd_after:usd} for {when[1]}."
         if change.causes.attrs.get("doubts"):
@@ -118,8 +118,7 @@ def _answer(
     said = statement_of(
         billed,
         problems=problems,
-        snapshot=load_snapshot(settings.snapshot),
-        as_model=settings.as_model,
+        **settings.prices,
     )
     page.answer("**{headline}**" + more, headline=said.headline, **values)
     if said.notes and not page.current.lack:
@@ -163,8 +162,8 @@ def stated(billed: pd.DataFrame) -> None:
     rows = guarded(reconcile)(billed)
     if page.needs(rows, "stated costs", to_show="a check against the provider's own figure"):
         page.say(
-            "The source states a cost for {n:#call}, and labkit's is within 1% for **{agree}** "
-            "of them.",
+            "For {n:#call}, the source gives a cost of its own. labkit's figure is within 1% of "
+            "it for **{agree}** of them.",
             agree="all" if rows["agrees"].all() else f"{rows['agrees'].sum():,}",
             n=len(rows),
         )

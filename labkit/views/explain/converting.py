@@ -98,8 +98,8 @@ def _what_breaks(check: pd.DataFrame, provider: str) -> str:
         )
     if unread:
         said.append(
-            f"labkit cannot tell whether {name} would accept the format of requests that were not "
-            "recorded in full. To check that, record a run with `labkit record`."
+            f"The source lacks the original request of {count(unread, 'call')}, so labkit cannot "
+            f"check that {name} would accept them. To check, use `labkit record` on a new run."
         )
     if (of_model & (check["outcome"] == "not checked")).any():
         said.append("The model's context window is not known, so check that your prompts fit.")
@@ -146,17 +146,20 @@ def switch(
 
 def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[str, str]:
     """The figure, and what it rests on. Only calls with a price on both sides are compared."""
-    basis = "Models count tokens differently, so this estimate may be off by 15%."
+    basis = "Models split the same text into different numbers of tokens"
     was, now = (table[INPUTS].sum().sum() for table in (billed, moved))
     if was and abs(now / was - 1) > 0.01:
-        basis += f" It rescales your token counts by {now / was - 1:+.0%} in all, for this model."
+        basis += f". labkit rescales your counts for that, by {now / was - 1:+.0%} in all, but"
+    else:
+        basis += ", so"
+    basis += " the estimate may be off by 15%."
     both = billed["usd"].notna() & moved["usd"].notna()
     before, after = billed["usd"][both].sum(), moved["usd"][both].sum()
     cost = f"On {name}, these calls would cost about "
     if not before > 0:
         return f"{cost}{dollars(moved['usd'].sum())}.", f"{basis} They have no price today."
     if plan := billed["usd"][both & billed["subscription"].fillna(False)].sum():
-        basis += f" A subscription covers {dollars(plan)} of today's figure, so that is not cash."
+        basis += f" Of today's {dollars(before)}, a subscription covers {dollars(plan)}."
     if left_out := (billed["usd"].isna() & (moved["usd"] > 0)).sum():
         basis += f" Both figures leave out {count(left_out, 'call')} with no price today."
     change = f"{percent(abs(after / before - 1))} {'more' if after > before else 'less'}"

@@ -15,8 +15,8 @@ def retried(requests: pd.DataFrame, billed: pd.DataFrame | None = None) -> None:
     words, waited = "No request was retried.", 0
     if len(requests):
         waited = requests["waited"].sum()
-        words = "**{n:#request}** had to be retried"
-        words += ", with {waited:seconds} of waiting in all." if waited else "."
+        words = "**{n:#request}** had to be sent again"
+        words += ", with {waited:seconds} of waiting between attempts." if waited else "."
     if billed is not None:
         words = f"{failures_in_words(billed)} {words}"
     page.answer(words, n=len(requests), waited=waited)
@@ -45,7 +45,10 @@ def retries(
     alone = rows.loc[rows["client_cap"].isna(), "failure_rate"].max()
     capped = rows.loc[rows["client_cap"].notna(), "failure_rate"].max()
     values: dict[str, object] = {}
-    words = "In this simulation, {workers:#worker} call a server that takes {cap} calls at once. "
+    words = (
+        "In this simulation, a program makes {workers:#call} at a time. The server takes {cap}, "
+        "and refuses the rest. "
+    )
     if ranking is None:
         retried(requests)
         words += "With retries alone, {alone:percent} of calls fail under the policy `{policy}`."
@@ -55,13 +58,11 @@ def retries(
         values |= {"best": listing(list(best)), "least": least}
         values["most"] = ranking["failure_rate"].max()
         words += (
-            "Of the retry policies of well-known clients, **{best}** did best, with "
-            "{least:percent} failing, and the worst lost {most:percent} of its calls."
+            "With the worst policy, {most:percent} of the calls still fail after all their "
+            "retries. The best is that of **{best}**, with {least:percent}."
         )
-    words += (
-        " Instead of relying on retries, a client can send at most {cap} calls at once, "
-        "and then {capped:percent} fail."
-    )
+    words += " The simpler remedy is to make at most {cap} calls at a time, so that none is refused"
+    words += "; {capped:percent} then fail for other reasons." if capped else "."
     if bucket is not None:
         values["limited"] = bucket["failure_rate"].iloc[0]
         words += " If the server takes {rate:g} a second instead, {limited:percent} fail."

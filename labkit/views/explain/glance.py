@@ -12,7 +12,7 @@ from labkit.analysis.spend import SpendChange
 from labkit.analysis.spend.change import main_cause
 from labkit.analysis.spend.statement import failures_in_words, statement_of
 from labkit.analysis.work.outline import request_of
-from labkit.billing import bill_total, load_snapshot
+from labkit.billing import bill_total
 from labkit.billing.totals import calls_in
 from labkit.traffic import Traffic
 from labkit.views import charts, page, tables
@@ -55,13 +55,8 @@ def overview(
     )
     if page.current.lack:
         return
-    statement = statement_of(
-        billed,
-        problems=problems,
-        snapshot=load_snapshot(settings.snapshot),
-        as_model=settings.as_model,
-        undated=traffic.undated if traffic else 0,
-    )
+    undated = traffic.undated if traffic else 0
+    statement = statement_of(billed, problems=problems, undated=undated, **settings.prices)
     times = billed["time"].dropna()
     since = traffic and all_dates and traffic.period.since
     change = _change(billed, traffic, all_dates) if len(times) else None

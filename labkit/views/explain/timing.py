@@ -47,8 +47,7 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     if 0 < (timed := table["duration"].count()) < 0.9 * len(table):
         words += f" Only {timed:,} of the {len(table):,} calls have a time."
     for wait in guarded(longest_wait)(turns).itertuples():
-        words += " Apparent waits for a person's answer or approval are not counted; "
-        words += "the longest was {waited}, after {call}."
-        values |= {"waited": duration(wait.seconds), "call": page.call_name(wait)}
+        words += " Time spent waiting for a person, up to {waited} at once, is not counted."
+        values["waited"] = duration(wait.seconds)
     page.answer(words, n=len(found), lost=duration(found["excess"].sum()), **values)
     page.headline(slow_turns=len(found), median_ttft=table["ttft"].median())
