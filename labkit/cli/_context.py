@@ -40,7 +40,7 @@ def print_context(
         elif len(pieces):
             _print_overview(pieces, top)
             if not redacting():
-                _print_advice(labkit.savings(traffic, **prices), billed, top or _CHANGES)
+                _print_advice(labkit.savings(traffic, **prices), billed, top)
     print_notes(statement, everything=all_notes, err=style != "table")
     echo_problems(traffic.problems)
 
@@ -69,20 +69,21 @@ def _print(rows: pd.DataFrame, labels: dict[str, str], *, total: bool = False) -
         )
 
 
-def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int) -> None:
+def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int | None) -> None:
     click.echo()
     if not (items := advice_items(savings)):
         say(no_saving(billed))
         return
     say("What to change", bold=True)
-    shown = items if len(items) == top + 1 else items[:top]  # one more is not worth a command
+    changes, switches = top or _CHANGES, top or 1
+    shown = items if len(items) == changes + 1 else items[:changes]  # one more is worth its lines
     for number, item in enumerate(shown, 1):
         say(f"{item.change} That would have saved {item.saving}.", lead=f"{number}. ")
         say(item.why, lead="   ")
-        for step in item.steps[:top]:
+        for step in item.steps[:switches]:
             say(step, lead="   - " if len(item.steps) > 1 else "   ")
-        if more := len(item.steps[top:]):
-            say(f"Add --top {len(item.steps)} to see {more} more.", lead="   ")
+        if len(item.steps) > switches:
+            say(f"Add --top {len(item.steps)} to see them all.", lead="   ")
     if more := len(items) - len(shown):
         say(f"Add --top {len(items)} to see {count(more, 'more change')}.")
     click.echo()

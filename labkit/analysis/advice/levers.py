@@ -22,7 +22,7 @@ from labkit.billing.prices import Entry
 from labkit.billing.snapshots import Snapshot
 from labkit.records.guard import named
 from labkit.records.usage import whole_input
-from labkit.records.words import dollars, duration, listing
+from labkit.records.words import count, dollars, duration, listing
 from labkit.traffic.threads.table import models_of
 
 CAPS = (1000, 2000, 5000, 10_000)  # tokens
@@ -73,7 +73,8 @@ def _restarts(case: AgentCalls) -> Iterator[Proposal]:
     for setting in case.settings("clear") if len(rows) else ():
         edit = partial(restart, Compaction(), clear=set(rows))
         pause = duration(case.cached.facts["idle"][rows].min())
-        yield Proposal("clear", setting, {"pause": pause}, rows, edit=edit)
+        pauses = {"pause": pause, "pauses": count(len(rows), "pause")}
+        yield Proposal("clear", setting, pauses, rows, edit=edit)
 
 
 def _pauses(case: AgentCalls) -> pd.Index:
