@@ -86,5 +86,4 @@ def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int | None) 
             say(f"Add --top {len(item.steps)} to see them all.", lead="   ")
     if more := len(items) - len(shown):
         say(f"Add --top {len(items)} to see {count(more, 'more change')}.")
-    click.echo()
     say(how_to_read(shown) + ("" if more else f" {together_sentence(savings)}"))

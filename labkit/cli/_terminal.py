@@ -94,9 +94,8 @@ def print_table(
         if needed(_USEFUL_TEXT) > terminal_width():
             cells.pop(name, None)
     for name in cells.keys() & _PATHS:  # the end of a path says most
-        room = max(
-            _LEAST_TEXT, terminal_width() - needed(_USEFUL_TEXT) + min(widths[name], _USEFUL_TEXT)
-        )
+        spare = terminal_width() - needed(_USEFUL_TEXT)
+        room = max(_LEAST_TEXT, spare + min(widths[name], _USEFUL_TEXT))
         cells[name] = [c if len(c) <= room else f"…{c[1 - room :]}" for c in cells[name]]
 
     shown = Table(box=None, pad_edge=False)

@@ -86,4 +86,6 @@ def limit_chart(turns: pd.DataFrame) -> Axes | None:
 
 
 def _limit_name(minutes: float) -> str:
+    if pd.isna(minutes):
+        return "limit"
     return "weekly limit" if minutes == 7 * 24 * 60 else f"{formatted(minutes / 60)}-hour limit"

@@ -77,7 +77,7 @@ def test_the_stated_charge_stands_beside_the_total_and_counts_against_a_limit():
     billed = bill({"usd_reported": 2.0}, {})
     total = labkit.bill_total(billed)
     assert (total.usd_charged, total.usd_where_charged) == pytest.approx((2, 0.3))
-    assert "($0.30) may have cost more or less: the source says that $2.00 was charged." in (
+    assert "which may have cost more or less: the source says that $2.00 was charged." in (
         labkit.bill_certainty(billed)
     )
     assert "stated charges" in cost_failure(billed, 1) and cost_failure(billed, 2.5) is None

@@ -56,7 +56,7 @@ def test_a_table_through_a_mapping(tmp_path):
     printed = said(path, "--column", "model=Engine", "--column", "output=Out")
     assert (
         "$10.00 at list prices" in printed
-        and "1 call to gpt-4o ($10.00) may have cost more" in printed
+        and "$10.00 for 1 call to gpt-4o, which may have cost more" in printed
     )
 
 

@@ -49,7 +49,7 @@ def test_a_plan_and_its_limit_readings(tmp_path):
     (tmp_path / "codex.jsonl").write_text(FILES["codex.jsonl"])
     billed = labkit.bill(labkit.load(tmp_path))
     assert "2026-11 | 2 | 0 | $0.00 | 1 | $20.00" in said(views.explain.plan, billed, 20)
-    assert "1% of what the subscription for Codex allows" in said(views.limit_chart, billed)
+    assert "Codex had used 1% of its subscription's limit." in said(views.limit_chart, billed)
     assert isinstance(views.limit_chart(billed), Axes)
 
 
@@ -60,6 +60,6 @@ def test_a_new_project_has_no_other_cause_and_unpriced_calls_are_no_cause(tmp_pa
     columns = {name: name for name in ["time", "model", "input", "output", "project"]}
     names, _ = run("09", "## Where the", source=str(tmp_path / "usage.csv"), columns=columns)
     text = "\n".join(piece.text for piece in names["outputs"])
-    assert "Those periods cover different projects" in text and "The cost rose" not in text
-    assert "blog | $0.00 | $4.00 | $4.00 | New in this period" in text
+    assert "two periods cover different projects" in text and "The cost rose" not in text
+    assert "blog | $0.00 | $4.00 | $4.00 | Only in the later period" in text
     assert "Calls with no price" not in text

@@ -26,7 +26,7 @@ def counts_only(tmp_path):
 def test_a_source_with_no_requests_gets_its_bill_and_no_all_clear(counts_only):
     text = answer("14", target_model="gpt-4.1-mini", **counts_only)
     assert "gpt-4.1-mini at OpenAI" in text and "$0.056 instead of $0.28, which is 80% less" in text
-    assert "cannot tell whether OpenAI would accept the format" in text
+    assert "cannot check that OpenAI would accept them" in text
 
 
 @pytest.mark.parametrize("target", ["vllm", "sglang"])

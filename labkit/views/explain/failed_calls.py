@@ -59,7 +59,7 @@ def retries(
         values["most"] = ranking["failure_rate"].max()
         words += (
             "With the worst policy, {most:percent} of the calls still fail after all their "
-            "retries. The best is that of **{best}**, with {least:percent}."
+            "retries. Of all the clients, **{best}** did best, with {least:percent} failing."
         )
     words += " The simpler remedy is to make at most {cap} calls at a time, so that none is refused"
     words += "; {capped:percent} then fail for other reasons." if capped else "."

@@ -168,8 +168,7 @@ def test_ten_days_of_two_people_give_a_month_and_each_ones_share(tmp_path):
     assert last["usd_by_person"] == {"ann": millionths(54_000), "bob": millionths(27_000)}
     assert last["usd_a_month"] == millionths(81_000 * 30 / 10)
     assert (
-        "the saving per month is up to $0.24" in last["why"]
-        and "ann $0.054 and bob $0.027" in last["why"]
+        "that is up to $0.24 a month" in last["why"] and "ann $0.054 and bob $0.027" in last["why"]
     )
 
 
@@ -191,7 +190,7 @@ def test_use_that_a_subscription_covers_is_not_money_saved():
     assert table["usd_saved_plan"].tolist() == [millionths(60_000)]
     # The trials of a newer model saved from 77% to 134% of the prediction.
     [item] = advice_items(table)
-    assert item.saving == "$0.015 to $0.027, plus $0.046 to $0.080 of plan usage"
+    assert item.saving == "$0.015 to $0.027, plus $0.046 to $0.080 of subscription usage"
 
 
 def test_a_range_never_promises_more_than_the_calls_cost():
@@ -213,7 +212,7 @@ def test_the_range_in_cash_owes_nothing_to_the_calls_on_a_plan(tmp_path):
     assert together[["usd_low_cash", "usd_high_cash"]].tolist() == [0, pytest.approx(cash)]
     assert together["usd_low_plan"] == millionths(0.77 * (150_375 - 26_120))
     assert together["usd_high_plan"] == millionths(150_375 - 26_120 * 0.66)
-    assert "saved up to $0.095, plus about $0.12 of plan usage." in together["why"]
+    assert "saved up to $0.095, plus about $0.12 of subscription usage." in together["why"]
 
 
 def test_changes_of_model_are_one_item_after_those_that_keep_the_model(tmp_path):

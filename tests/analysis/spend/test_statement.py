@@ -101,7 +101,7 @@ def test_a_refused_call_failed_and_a_reply_that_began_broke_off():
     billed = bill(NO_COUNTS | {"status": 429, "error": "rate_limit"}, {"error": "server"}, {})
     assert labkit.bill_total(billed).failed == 1
     assert failures_in_words(billed) == (
-        "2 calls failed: 1 at no charge, and 1 after the reply had begun."
+        "2 calls failed. Of those, 1 cost nothing, and 1 broke off in the middle of a reply."
     )
 
 
@@ -120,5 +120,5 @@ def test_a_total_displays_in_words():
 def test_a_call_with_two_doubts_is_in_both_notes_each_with_its_own_direction():
     both = {"finish": "incomplete", "caveats": "gateway_hit"}
     said = sorted(notes(both, {"finish": "incomplete"}))
-    assert said[0].startswith("1 call to claude-sonnet-5 ($0.30) may have cost less: a gateway")
-    assert said[1].startswith("2 calls to claude-sonnet-5 ($0.60) may have cost more: the reply")
+    assert "$0.30 for 1 call to claude-sonnet-5, which may have cost less: a gateway" in said[0]
+    assert "$0.60 for 2 calls to claude-sonnet-5, which may have cost more: the reply" in said[1]
