@@ -15,6 +15,7 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import (
@@ -75,7 +76,14 @@ class _Chart(Figure):
         with _style(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             self._finish(round(self.get_figwidth() * _LETTERS))
-            super().savefig(*arguments, **options)
+            # With a layout engine, even an idle one, matplotlib would draw everything twice.
+            if engine := self.get_layout_engine():
+                engine.execute(self)
+            self.set_layout_engine(None)
+            try:
+                super().savefig(*arguments, **options)
+            finally:
+                self.set_layout_engine(engine)
 
     def _finish(self, letters: int) -> None:
         is_money = any(_MONEY.search(each.get_xlabel() + each.get_ylabel()) for each in self.axes)
@@ -144,6 +152,7 @@ def chart(title: str, *, x: str = "", y: str = "", height: float = 3.4, grid: st
     """
     with _style():
         figure = _Chart(figsize=(_WIDE, height), dpi=100, layout="constrained")
+        FigureCanvasAgg(figure)  # its one renderer measures each text once
         axes = figure.subplots()
         axes.set(xlabel=x, ylabel=y)
     figure.title, figure.grid = label(title, 95), grid
@@ -183,7 +192,7 @@ def _encoded(figure: Any, kind: str = "png") -> str:
 
 def other_forms(figure: Any) -> dict[str, str]:
     """For a report's page: a chart that was just saved, as SVG, and laid out again for a phone."""
-    figure.set_layout_engine("none")  # its layout is known
+    figure.set_layout_engine(None)  # its layout is known
     wide = _encoded(figure, "svg")
     figure.set_layout_engine("constrained")
     return {"svg": wide, "narrow": _for_a_phone(figure)}
