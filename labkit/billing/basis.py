@@ -34,6 +34,7 @@ class Caveat(NamedTuple):
 
 
 CAVEATS = {key: Caveat(*row) for key, row in read_toml(bundled("data", "caveats.toml")).items()}
+_NEWER = Caveat("either", "a caveat that this labkit does not know")
 
 
 class Gap(NamedTuple):
@@ -72,16 +73,16 @@ def suspect_count_gaps(turns: pd.DataFrame, used: Quantities, quotes: RowQuotes)
             yield Gap(f"{medium} exceeds the prompt, of which it is a part", "more", replies & over)
     if "finish" in turns and (empty := used.mean_prompt == 0).any():  # a table of real replies
         yield Gap("the prompt is counted as zero", "more", replies & empty & ~used.unknown["input"])
-    premium = (q.rates.get("cache_write", 0) > q.rates.get("input", 0) for q in quotes.quotes)
-    yield Gap("no cache write count", "more", used.writes_unknown & quotes.per_row(premium))
-    sizes = np.array([(each.longest_prompt, each.long_above) for each in quotes.listings])
-    longest, long_above = sizes.reshape(-1, 2).T
-    too_long = replies & (used.mean_prompt > longest[quotes.situation])
+    premium = quotes.each(lambda q: q.rates.get("cache_write", 0) > q.rates.get("input", 0))
+    only_reads = used.unknown["cache_write"] & ~used.unknown["cache_read"]
+    yield Gap("no cache write count", "more", only_reads & used.cacheable & premium)
+    longest = quotes.each(lambda quote: quote.listing.longest_prompt, float)
+    too_long = replies & (used.mean_prompt > longest)
     if too_long.any():  # a server that runs tools or makes passes counts the prompt each time
         too_long &= ~np.any([numbers(turns, tool) > 0 for tool in TOOLS], axis=0)
         too_long &= turns.filter(["passes"]).isna().all(axis=1).to_numpy()
     yield Gap(TOO_LONG, "either", too_long)
-    above = long_above[quotes.situation]
+    above = quotes.each(lambda quote: quote.listing.long_above, float)
     some_long = (used.mean_prompt > above) & (used.prompt_size <= above)
     yield Gap("it sums calls, of which some had the rates of a long prompt", "more", some_long)
 
@@ -96,12 +97,10 @@ def source_gaps(turns: pd.DataFrame) -> Iterator[Gap]:
 def caveats_in(turns: pd.DataFrame) -> Iterator[tuple[Caveat, Array]]:
     """Each caveat in the table, with its rows. Any from a newer labkit are given as one."""
     codes, texts = columns.numbered(turns, "caveats")
-    listed = [set(text.split(", ")) - {""} for text in texts]
-    for key, caveat in CAVEATS.items():
-        if any(flags := [key in keys for keys in listed]):
+    listed = [{CAVEATS.get(key, _NEWER) for key in text.split(", ") if key} for text in texts]
+    for caveat in (*CAVEATS.values(), _NEWER):
+        if any(flags := [caveat in caveats for caveats in listed]):
             yield caveat, np.array(flags)[codes]
-    if any(flags := [bool(keys - CAVEATS.keys()) for keys in listed]):
-        yield Caveat("either", "a caveat that this labkit does not know"), np.array(flags)[codes]
 
 
 def basis_columns(
@@ -133,7 +132,8 @@ def basis_columns(
 
     def reasons(row: int) -> Iterator[str]:
         if newer[row]:
-            yield f"not in the snapshot; estimated as {quotes.listings[quotes.situation[row]].name}"
+            older = quotes.quotes[quotes.situation[row]].listing
+            yield f"not in the snapshot; estimated as {older.name}"
         if has_unread[row]:
             yield f"unread counts: {keys[unread[row]]}"
         yield from (gap.text for gap in gaps if gap.rows[row])

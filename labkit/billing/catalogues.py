@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from labkit.billing.matching import Index
+from labkit.billing.matching import Index, provider_id
 from labkit.billing.prices import MAX_BYTES, RATES, Entry
 from labkit.billing.snapshots import write_snapshot
 from labkit.records import LabkitError
@@ -74,7 +74,7 @@ def import_both(
     (first, own), (second, offered) = _entries(*genai), _entries(*litellm)
     if (first, second) != tuple(_CREDITS):
         raise LabkitError("the catalogues must be genai-prices' and LiteLLM's, in that order")
-    index = Index(map(msgspec.json.encode, own))
+    index = Index(own)
     fills = {(e.provider, e.id): e for e in offered if e.prices and _lacks(index, e)}
     entries = [*fills.values(), *(e for e in own if (e.provider, e.id) not in fills)]
     source, credit = f"{genai[1]}, filled from {litellm[1]}", "; ".join(_CREDITS.values())
@@ -116,11 +116,13 @@ def _decoded(content: bytes, source: str) -> Any:
 
 def _entry(name: str, build: Callable[..., Json], *arguments: Any) -> Entry:
     try:
-        return msgspec.convert(build(*arguments), Entry)
+        entry = msgspec.convert(build(*arguments), Entry)
+        entry.check()
     except KeyError as error:
         raise LabkitError(f"entry {name}: {error} is missing or unknown") from None
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise LabkitError(f"entry {name}: {error}") from None
+    return entry
 
 
 def _amount(value: Any, name: str, scale: float = 1) -> float:
@@ -208,18 +210,17 @@ def _lookahead(clause: Json) -> str:
 
 
 def _litellm(models: Json) -> Iterator[Entry]:
-    index = Index(())
     found: dict[tuple[str, str], Entry] = {}
     # Vertex and the Gemini API share a provider here, so the maker's own list must win.
     for key, model in sorted(models.items(), key=lambda item: "vertex" in str(item[1])):
         if key != "sample_spec" and isinstance(model, dict) and "litellm_provider" in model:
-            entry = _entry(key, _litellm_entry, key, model, index)
+            entry = _entry(key, _litellm_entry, key, model)
             found.setdefault((entry.provider, entry.id), entry)
     return (found[key] for key in sorted(found))
 
 
-def _litellm_entry(key: str, model: Json, index: Index) -> Json:
-    provider = index.provider(model["litellm_provider"])
+def _litellm_entry(key: str, model: Json) -> Json:
+    provider = provider_id(model["litellm_provider"])
     prefix, _, rest = key.partition("/")
     tiers: dict[str, dict[int, Json]] = defaultdict(lambda: defaultdict(dict))
     tiers[""][0] = {}
@@ -243,7 +244,7 @@ def _litellm_entry(key: str, model: Json, index: Index) -> Json:
         prices += _stepped(steps, {"tier": [tier, "fast"] if tier == "priority" else [tier]})
     return {
         "provider": provider,
-        "id": rest if rest and index.provider(prefix) == provider else key,
+        "id": rest if rest and provider_id(prefix) == provider else key,
         "context_window": int(model.get("max_input_tokens") or 0) or None,
         "prices": prices if any(prices[0]["rates"].values()) else [],
     }

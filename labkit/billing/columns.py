@@ -30,7 +30,7 @@ def numbers(turns: pd.DataFrame, name: str) -> Array:
 
 def is_used(turns: pd.DataFrame, name: str) -> bool:
     """Whether the table has this column, with a value in at least one row."""
-    return name in turns and not turns[name].isna().all()
+    return name in turns and not turns[name].array.isna().all()
 
 
 def equals(turns: pd.DataFrame, name: str, *values: object) -> Array:

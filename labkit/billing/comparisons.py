@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from labkit.billing.basis import agrees, is_own_estimate, rounding, stated_charges
-from labkit.billing.bills import PARTS, Calls, billed_of
+from labkit.billing.bills import Calls, billed_of
 from labkit.billing.columns import numbers
-from labkit.billing.matching import routers
+from labkit.billing.listings import Listing, Situation, listing_for, seconds
+from labkit.billing.matching import ROUTERS
 from labkit.billing.prices import DAY, RATES, window
-from labkit.billing.quotes import Listing, Situation, listing_for, seconds
+from labkit.billing.quantities import PARTS
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
 from labkit.records import LabkitError
 
@@ -115,7 +116,7 @@ def reconcile(billed: Calls) -> pd.DataFrame:
         "nothing was charged": charged == 0,
         "the bill lacks a rate or a count": rows["price_basis"] == "partial",
         "a router's rates vary with the host that it chose, and over time": (
-            rows["priced_as"].str.split("/").str[0].isin(routers())
+            rows["priced_as"].str.split("/").str[0].isin(ROUTERS)
         ),
         "the fees differ": (usd > charged) & (usd - charged <= rows["usd_tools"]),
         "the provider is a guess, and may resell at other rates": rows["provider_guessed"],

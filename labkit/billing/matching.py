@@ -2,14 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 import msgspec
 
-from labkit.billing.prices import Entry, Price, Rule, decode_line, fits, is_regex, matches
+from labkit.billing.prices import Entry, Price, Rule, fits, is_regex, matches
 from labkit.records import LabkitError
 from labkit.records.model_names import family_first, split_date
 from labkit.records.resources import bundled, read_toml
@@ -33,18 +32,21 @@ class Vendor(msgspec.Struct, forbid_unknown_fields=True):
     router: bool = False
 
 
+VENDORS = msgspec.convert(read_toml(bundled("prices", "vendors.toml")), dict[str, Vendor])
+# The providers that sell others' models as `maker/model`, through hosts of their choosing.
+ROUTERS = [name for name, vendor in VENDORS.items() if vendor.router]
+SELF_HOSTING = read_toml(bundled("prices", "self-hosted.toml"))
+
+
 @cache
-def vendors() -> dict[str, Vendor]:
-    return msgspec.convert(read_toml(bundled("prices", "vendors.toml")), dict[str, Vendor])
+def provider_id(name: str) -> str:
+    """The catalogue's id for a provider, which may go by other names."""
+    return next((key for key, vendor in VENDORS.items() if matches(vendor.aliases, name)), name)
 
 
-def routers() -> list[str]:
-    """The providers that sell others' models as `maker/model`, through hosts of their choosing."""
-    return [name for name, vendor in vendors().items() if vendor.router]
-
-
-class _EntryProvider(msgspec.Struct):
-    provider: str
+def sellers_at(provider: str) -> list[str]:
+    """The provider, and then those whose prices serve when it lists none of its own."""
+    return [provider, *VENDORS.get(provider, Vendor()).resells]
 
 
 class Match(NamedTuple):
@@ -68,37 +70,21 @@ class Match(NamedTuple):
 
 
 class Index:
-    """A snapshot's entries by provider. A provider's lines are decoded when it is first needed."""
+    """A snapshot's entries, and the ways to look a model up among them."""
 
-    def __init__(self, lines: Iterable[bytes]) -> None:
-        self.vendors = vendors()
-        self._all_lines = list(lines)
-        self._ids: dict[str, str] = {}
-        self._decoded: dict[str, list[tuple[Entry, set[str], list[str]]]] = {}
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self._by_provider: dict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            self._by_provider[entry.provider].append(entry)
+        self._names_at = cache(self._list_names)
 
-    @cached_property
-    def _lines(self) -> dict[str, list[bytes]]:
-        lines, decode = defaultdict(list), msgspec.json.Decoder(_EntryProvider).decode
-        for line in self._all_lines:
-            lines[decode(line).provider].append(line)
-        return lines
-
-    @property
-    def entries(self) -> list[Entry]:
-        return [entry for seller in self._lines for entry, _, _ in self._sold_by(seller)]
-
-    def _sold_by(self, seller: str) -> list[tuple[Entry, set[str], list[str]]]:
+    def _list_names(self, seller: str) -> list[tuple[Entry, set[str], list[str]]]:
         """A seller's entries, each with its exact names and its patterns."""
-        if seller not in self._decoded:
-            entries = (decode_line(x, Entry, "the snapshot") for x in self._lines.get(seller, ()))
-            self._decoded[seller] = [
-                (e, {*e.match, e.id.lower()}, [n for n in e.match if "*" in n or is_regex(n)])
-                for e in entries
-            ]
-        return self._decoded[seller]
-
-    def _sellers(self, provider: str) -> list[str]:
-        return [provider, *self.vendors.get(provider, Vendor()).resells]
+        return [
+            (e, {*e.match, e.id.lower()}, [n for n in e.match if "*" in n or is_regex(n)])
+            for e in self._by_provider.get(seller, ())
+        ]
 
     def older_sibling(self, match: Match) -> Entry | None:
         """For a model that no entry names: the newest one of its family that is older than it."""
@@ -107,34 +93,25 @@ class Index:
             return None
         older = [
             (own[1], entry)
-            for seller in self._sellers(match.provider)
-            for entry, _, _ in self._sold_by(seller)
+            for seller in sellers_at(match.provider)
+            for entry, _, _ in self._names_at(seller)
             if entry.prices and (own := _family(entry.id))[0] == family and own[1] < version
         ]
         return max(older, key=lambda pair: (pair[0], -len(pair[1].id)))[1] if older else None
 
-    def provider(self, name: str) -> str:
-        """The catalogue's id for a provider's name."""
-        if name not in self._ids:
-            known = (key for key, vendor in self.vendors.items() if matches(vendor.aliases, name))
-            self._ids[name] = next(known, name)
-        return self._ids[name]
-
     def provider_at(self, host: str) -> str:
         """The provider that a host such as api.avian.io is named for, or ""."""
-        name = self.provider(host.rpartition(".")[0].rpartition(".")[2])
-        return name if name in self._lines else ""
+        name = provider_id(host.rpartition(".")[0].rpartition(".")[2])
+        return name if name in self._by_provider else ""
 
     def find(self, provider: str, model: str) -> Match:
         """Look a model up. Both names are in lower case, and an empty provider is guessed."""
         if provider:
-            return self._find_at(self.provider(provider), model)
+            return self._find_at(provider_id(provider), model)
         prefix, _, rest = model.partition("/")
         names = model, model.rpartition("/")[2]  # a path says more than its last part
-        makers = [
-            key for name in names for key, v in self.vendors.items() if matches(v.makes, name)
-        ]
-        tries = [(self.provider(prefix), rest), *product(routers(), [model])] if rest else []
+        makers = [key for name in names for key, v in VENDORS.items() if matches(v.makes, name)]
+        tries = [(provider_id(prefix), rest), *product(ROUTERS, [model])] if rest else []
         tries += [(maker, model) for maker in makers]
         found = (match for pair in tries if (match := self._find_at(*pair)).entry)
         return next(found, Match(makers[0] if makers else "", model))._replace(guessed=True)
@@ -146,26 +123,26 @@ class Index:
         that of a free or distilled variant.
         """
         name = match.model.rpartition("/")[2]
-        makers = (key for key, v in self.vendors.items() if matches(v.makes + v.open, name))
+        makers = (key for key, v in VENDORS.items() if matches(v.makes + v.open, name))
         if (maker := next(makers, match.provider)) == match.provider:
             return None
         found = self._find_at(maker, match.model)
-        if match.provider in self._lines or _VARIANT.search(name):
+        if match.provider in self._by_provider or _VARIANT.search(name):
             return found if found.prices and not found.loose else None
         return found
 
     def check(self, corrections: tuple[Rule, ...], overlay: tuple[Rule, ...]) -> None:
-        """Refuse an overlay's rule that names nothing: a misspelt discount would go unnoticed."""
+        """Refuse a user's rule that names nothing: a misspelt discount would go unnoticed."""
         known = [(entry.provider, entry.id.lower()) for entry in self.entries]
         adding = [r for r in corrections + overlay if (r.rates or r.like) and not r.default]
-        known += [(self.provider(p), model) for rule in adding for p, model in rule.names()]
+        known += [(provider_id(p), model) for rule in adding for p, model in rule.names()]
         for rule in overlay:
             if rule.like and not self.find("", rule.like.lower()).entry:
                 raise LabkitError(f"{rule.id}: the snapshot has no model {rule.like!r}")
             for provider, model in [] if rule.rates or rule.like else rule.names():
                 if self.find(provider.strip("*"), model).entry:
                     continue
-                sellers = self._sellers(self.provider(provider))
+                sellers = sellers_at(provider_id(provider))
                 models = [m for p, m in known if p == "*" or matches(sellers, p)]
                 if not matches([model], *models) and not matches(models, model):
                     raise LabkitError(f"{rule.id}: no price matches {provider}/{model}")
@@ -176,8 +153,8 @@ class Index:
         spellings = [model, _COMPACT_DATE.sub(r"-\1-\2-\3", model), last, family_first(last)]
         names = [*spellings, _undated(model), _undated(last)] if 0 < len(model) <= MAX_NAME else []
         loose = []
-        for name, seller in product(dict.fromkeys(names), self._sellers(provider)):
-            for entry, exact, wild in self._sold_by(seller):
+        for name, seller in product(dict.fromkeys(names), sellers_at(provider)):
+            for entry, exact, wild in self._names_at(seller):
                 fitting = wild and [pattern for pattern in wild if _fits(pattern, name)]
                 if name in exact or not all(_loose(pattern, name) for pattern in fitting):
                     return Match(provider, model, entry, name not in spellings)
@@ -190,18 +167,14 @@ class Index:
         return loose[0] if loose else Match(provider, model)
 
 
+@cache
 def is_self_hosted(provider: str, host: str, model: str) -> bool:
     """Whether a call ran on the user's own machine. The names are in lower case."""
-    signs = self_hosting()
+    signs = SELF_HOSTING
     if matches(signs["cloud"], provider, host, model):
         return False
     hinted = matches(signs["hints"], provider, host, model) and not matches(signs["closed"], model)
     return hinted or matches(signs["servers"], provider)
-
-
-@cache
-def self_hosting() -> dict[str, list[str]]:
-    return read_toml(bundled("prices", "self-hosted.toml"))
 
 
 def _family(name: str) -> tuple[str, tuple[int, ...]]:

@@ -1,25 +1,20 @@
-"""The records of a price list, and the readers of the user's own price files.
+"""The records of a price list: a model's `Entry`, its `Price`s, and the `Rule`s that change them.
 
 docs/prices.md specifies every field.
 """
 
 import re
-import tomllib
 from codecs import BOM_UTF8
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import UTC, date, datetime, time
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from labkit.readers.delimited import MISSING, NoHeader, Row, Table
 from labkit.records import LabkitError
-from labkit.records.jsontext import Json
 
 DAY = 86_400
 # Dollars per million tokens. A rate that is not listed falls back on the first that is.
@@ -53,23 +48,9 @@ Names = tuple[Name, ...]
 Tokens = Annotated[int, Meta(gt=0)]
 Hours = Annotated[str, Meta(pattern=r"^([01]\d|2[0-3]):[0-5]\d-([01]\d|2[0-4]):[0-5]\d$")]
 MAX_BYTES = 64 << 20
-_LISTS = ("snapshots", "provider", "model", "region", "tier", "hours")
-_NUMBERS = (*RATES, "discount", "multiply", "above")
-_COLUMNS = ("provider", "model", *_NUMBERS, "like", "tier", "region", "since", "until", "why")
-_UNITS = re.compile(r"(_(price|rate|cost|in|usd|per|1?m|mtok|million|tokens|percent|name|id))+$")
-_SYNONYMS = {
-    "vendor": "provider",
-    "cached_input": "cache_read",
-    "from": "since",
-    "valid_from": "since",
-    "to": "until",
-    "valid_to": "until",
-    "valid_until": "until",
-    **dict.fromkeys(("note", "notes", "comment", "comments", "remark", "remarks"), "why"),
-}
 
 
-class Price(Struct, kw_only=True, omit_defaults=True):
+class Price(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Rates, and the conditions under which they are in force. All times are UTC."""
 
     tier: Names = ()
@@ -81,7 +62,7 @@ class Price(Struct, kw_only=True, omit_defaults=True):
     above: Annotated[int, Meta(ge=0, le=10**12)] | None = None  # prompt tokens
     rates: Rates = {}
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         _check_names(self.rates)
         start, end = self.period()
         if start >= end:
@@ -121,7 +102,7 @@ class Price(Struct, kw_only=True, omit_defaults=True):
         return held
 
 
-class Entry(Struct, kw_only=True, omit_defaults=True):
+class Entry(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One model at one provider. With no prices it is known but unpriced."""
 
     provider: Name
@@ -130,7 +111,10 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
     context_window: Tokens | None = None
     prices: tuple[Price, ...] = ()
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise ValueError for what the types allow but is wrong. Our own snapshots skip this."""
+        for price in self.prices:
+            price.check()
         for pattern in filter(is_regex, self.match):
             try:
                 re.compile(pattern[1:-1])
@@ -163,7 +147,7 @@ class Rule(Price, kw_only=True, forbid_unknown_fields=True):
     discount: Annotated[float, Meta(ge=-1000, le=100)] | None = None  # percent
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self.check()
         _check_names(self.times_input)
         _check_names(self.multiply if isinstance(self.multiply, dict) else {})
         scales = self.multiply is not None or self.discount is not None or self.times_input
@@ -235,114 +219,6 @@ def read_bytes(path: Path) -> bytes:
     return content.removeprefix(BOM_UTF8)
 
 
-def decode_line(line: bytes, kind: type, where: str) -> Any:
-    """One line of a snapshot file. An error names the entry."""
-    try:
-        return msgspec.json.decode(line, type=kind)
-    except (ValueError, RecursionError) as error:
-        named = re.search(rb'"id": *"([^"]{1,200})"', line)
-        entry = f" ({named[1].decode(errors='replace')})" if named else ""
-        raise LabkitError(f"{where}{entry}: {error}") from None
-
-
-def check_version(version: Any, where: object) -> None:
+def check_version(version: Any) -> None:
     if version != 1:
-        raise LabkitError(f"{where}: format version {version!r:.20} is not 1; upgrade labkit")
-
-
-def read_rules(path: Path) -> tuple[Rule, ...]:
-    """Every rule of a TOML or CSV file. One bad rule is an error, as skipping it would misprice."""
-    read = _toml if path.suffix.lower() == ".toml" else _csv
-    rules = tuple(_rule(fields, path, place) for place, fields in read(path))
-    if not rules:
-        raise LabkitError(f"{path}: it holds no rule")
-    return rules
-
-
-def _rule(fields: Json, path: Path, place: str) -> Rule:
-    fields = {"id": f"{path.name}, {place}"} | fields
-    for key in fields.keys() & _LISTS:
-        values = fields[key] if isinstance(fields[key], list) else [fields[key]]
-        fields[key] = [v.strip().lower() if isinstance(v, str) else v for v in values]
-    try:
-        if rates := {name: fields.pop(name) for name in RATES if name in fields}:
-            fields["rates"] = fields.get("rates", {}) | rates
-        discount = fields.get("discount")
-        if isinstance(discount, str):
-            fields["discount"] = float(discount.removesuffix("%"))
-        elif isinstance(discount, float) and 0 < discount < 1:
-            raise ValueError(f"is the discount {discount}% or {discount:.0%}? Write it with a %")
-        rule = msgspec.convert(msgspec.to_builtins(fields), Rule)
-        if any(0 < rate < 1e-4 for rate in rule.rates.values()):
-            raise ValueError("a rate looks like dollars per token; give dollars per million")
-    except (TypeError, ValueError) as error:
-        model = "".join(f" ({name})" for name in fields.get("model", [])[:1])
-        raise LabkitError(f"{path}, {place}{model}: {error}") from None
-    return rule
-
-
-def _toml(path: Path) -> Iterator[tuple[str, Json]]:
-    content = read_bytes(path)
-    try:
-        document = tomllib.loads(content.decode())
-    except (ValueError, RecursionError) as error:
-        raise LabkitError(f"{path}: not valid TOML in UTF-8: {error}") from None
-    check_version(document.pop("version", 1), path)
-    rules = document.pop("rule", [])
-    if document or not isinstance(rules, list) or not all(isinstance(r, dict) for r in rules):
-        key = next(iter(document), "rule")
-        raise LabkitError(f"{path}: unexpected `{key}`; each rule is a [[rule]] table")
-    for number, rule in enumerate(rules, 1):
-        yield f"rule {number}", rule
-
-
-def _csv(path: Path) -> Iterator[tuple[str, Json]]:
-    content = read_bytes(path)
-    try:
-        lines = content.decode().splitlines(keepends=True)
-        table = Table(lambda: lines, _is_header)
-        table.missing = {""}  # "n/a" for a rate must not leave the list price in force
-        keys = {column: _key(column) for column in table.header if column}
-        if unknown := [column for column, key in keys.items() if key not in _COLUMNS]:
-            raise LabkitError(f"unknown column `{unknown[0]}`; use {', '.join(_COLUMNS)}")
-        if twice := [key for key, n in Counter(keys.values()).items() if n > 1]:
-            raise LabkitError(f"two columns both give `{twice[0]}`")
-        rows = list(table.rows())
-    except UnicodeDecodeError:
-        raise LabkitError(f"{path}: not UTF-8; save it as CSV UTF-8") from None
-    except NoHeader:
-        wanted = "`model` or `provider` and a rate, such as `input`, or `discount`"
-        raise LabkitError(f"{path}: no header row with {wanted}") from None
-    except LabkitError as error:
-        raise LabkitError(f"{path}: {error}") from None
-    for line, row in rows:
-        try:
-            given = (c for c in row if c and (keys[c] in _NUMBERS or row[c].lower() not in MISSING))
-            fields = {keys[column]: _cell(table, row, column) for column in given}
-            if not fields.keys() & {"model", "provider"}:
-                raise LabkitError("it names no model or provider; write * for all")
-        except LabkitError as error:
-            raise LabkitError(f"{path}, line {line}: {error}") from None
-        yield f"line {line}", fields
-
-
-def _is_header(columns: list[str]) -> bool:
-    keys = set(map(_key, columns))
-    return bool(keys & {"model", "provider"}) and bool(keys & {*_NUMBERS, "like"})
-
-
-def _key(column: str) -> str:
-    """`Cached input ($ per 1M tokens)` is `cache_read`."""
-    key = _UNITS.sub("", column)
-    return _SYNONYMS.get(key, key)
-
-
-def _cell(table: Table, row: Row, column: str) -> Any:
-    key, text = _key(column), row[column]
-    if key in ("since", "until") and (moment := table.time(row, column)):
-        return moment if moment.time() != time() else moment.date()
-    if key == "above":
-        return int(table.number(row, column, whole=True) or 0)
-    if key == "discount" and text.endswith("%"):
-        return f"{table.number(row | {column: text[:-1]}, column)}%"
-    return float(table.number(row, column) or 0) if key in _NUMBERS else text
+        raise ValueError(f"format version {version!r:.20} is not 1; upgrade labkit")

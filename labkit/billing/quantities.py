@@ -1,12 +1,10 @@
 """Split each call's usage into quantities that do not overlap, and that have one rate each."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
 from labkit.billing.columns import Array, contains, equals, is_used, numbers
-from labkit.billing.matching import self_hosting
+from labkit.billing.matching import SELF_HOSTING
 from labkit.billing.prices import TOOLS
 from labkit.readers.genai_names import LEAST_CACHED
 from labkit.readers.tokens import PER_OTHER_CHARACTER
@@ -18,6 +16,8 @@ TOKENS = {
     "cache_write": "cache_write",
     "output": "output",
 }
+# The parts of `usd` that tokens make, each with its count. `usd_tools` holds the fees.
+PARTS = {f"usd_{rate}": count for count, rate in TOKENS.items()}
 # Columns that hold a share of another count: the share's own rate, and the whole's.
 SHARES = {
     "cache_write_1h": ("cache_write_1h", "cache_write"),
@@ -28,51 +28,35 @@ SHARES = {
 }
 
 
-@dataclass(frozen=True)
 class Quantities:
     """What the calls of a table used. Each array has a value for each row."""
 
-    by_rate: dict[str, Array]  # zero where unknown; estimates where the call has no usage
-    unknown: dict[str, Array]  # for "input" and "output": the count was not reported
-    writes_unknown: Array  # one call with a count of reads, none of writes, and input to store
-    no_usage: Array  # no token count at all
-    failed: Array  # no usage, because it was rejected or never answered
-    from_text: Array  # no usage, but the text gives an estimate
-    uncounted_output: Array  # tokens in the reply's text beyond its placeholder count
-    prompts: Array  # all the input tokens
-    prompt_size: Array  # the tokens of one prompt, for long-context rates
-    mean_prompt: Array  # of a row's calls; NaN where their number is unknown
-    refused: Array  # a refusal before any output
+    def __init__(self, turns: pd.DataFrame) -> None:
+        tokens = {rate: numbers(turns, column) for column, rate in TOKENS.items()}
+        self.unknown = {rate: np.isnan(values) for rate, values in tokens.items()}
+        self.no_usage = np.logical_and.reduce(list(self.unknown.values()))
+        # Of the calls with no usage: those whose text gives an estimate, and those never answered.
+        self.from_text = self.failed = np.zeros(len(turns), bool)
+        if self.no_usage.any():
+            for rate in ("input", "output"):
+                estimate = numbers(turns, f"{rate}_estimate")
+                tokens[rate] = np.where(self.no_usage, estimate, tokens[rate])
+            self.from_text = self.no_usage & ~np.isnan(np.fmax(tokens["input"], tokens["output"]))
+            self.failed = self.no_usage & _was_rejected(turns)
+        self.refused = equals(turns, "finish", "refusal") & (tokens["output"] == 0)
 
+        tokens = {rate: np.fmax(values, 0) for rate, values in tokens.items()}
+        requests = numbers(turns, "requests") if "requests" in turns else np.ones(len(turns))
+        self.by_rate = _by_rate(turns, tokens, requests)  # zero where a count is unknown
+        self.uncounted_output = _uncounted_output(turns, tokens["output"])
+        # A single call that is large enough to write to the cache.
+        self.cacheable = (tokens["input"] >= LEAST_CACHED) & (requests == 1)
 
-def quantities_of(turns: pd.DataFrame) -> Quantities:
-    tokens = {rate: numbers(turns, column) for column, rate in TOKENS.items()}
-    unknown = {rate: np.isnan(values) for rate, values in tokens.items()}
-    no_usage = np.logical_and.reduce(list(unknown.values()))
-    writes_unknown = unknown["cache_write"] & ~unknown["cache_read"]
-    from_text = np.zeros(len(turns), bool)
-    if no_usage.any():
-        for rate in ("input", "output"):
-            estimate = numbers(turns, f"{rate}_estimate")
-            tokens[rate] = np.where(no_usage, estimate, tokens[rate])
-            from_text |= no_usage & ~np.isnan(estimate)
-    refused = equals(turns, "finish", "refusal") & (tokens["output"] == 0)
-    tokens = {rate: np.fmax(values, 0) for rate, values in tokens.items()}
-    requests = numbers(turns, "requests") if "requests" in turns else np.ones(len(turns))
-    prompts = tokens["input"] + tokens["cache_read"] + tokens["cache_write"]
-    return Quantities(
-        by_rate=_by_rate(turns, tokens, requests),
-        unknown={"input": unknown["input"], "output": unknown["output"]},
-        writes_unknown=writes_unknown & (tokens["input"] >= LEAST_CACHED) & (requests == 1),
-        no_usage=no_usage,
-        failed=no_usage & _was_rejected(turns) if no_usage.any() else no_usage,
-        from_text=from_text,
-        uncounted_output=_uncounted_output(turns, tokens["output"]),
-        prompts=prompts,
-        prompt_size=_prompt_size(turns, prompts, requests),
-        mean_prompt=prompts / np.maximum(requests, 1),
-        refused=refused,
-    )
+        self.prompts = tokens["input"] + tokens["cache_read"] + tokens["cache_write"]
+        self.mean_prompt = self.prompts / np.maximum(requests, 1)
+        # For long-prompt rates. A row that sums calls has the least size that its source states.
+        least = numbers(turns, "prompts_above") + 1
+        self.prompt_size = np.fmax(self.prompts * (requests == 1), least)
 
 
 def _was_rejected(turns: pd.DataFrame) -> Array:
@@ -82,12 +66,8 @@ def _was_rejected(turns: pd.DataFrame) -> Array:
     return (status >= 300) | (silent & equals(turns, "finish", "error"))
 
 
-def _prompt_size(turns: pd.DataFrame, prompts: Array, requests: Array) -> Array:
-    """The size of one prompt. For a row that sums calls, it is the least that the source states."""
-    return np.fmax(prompts * (requests == 1), numbers(turns, "prompts_above") + 1)
-
-
 def _uncounted_output(turns: pd.DataFrame, counted: Array) -> Array:
+    """The tokens in a reply's text beyond its count, where that count is only a placeholder."""
     placeholder = contains(turns, "caveats", "placeholder_output")
     if not placeholder.any():
         return np.zeros(len(turns))
@@ -127,7 +107,7 @@ def _by_rate(turns: pd.DataFrame, tokens: dict[str, Array], requests: Array) -> 
 
 def unreported_writes(turns: pd.DataFrame) -> Array:
     """The calls whose new prompt tokens `bill(assume_writes=True)` counts as writes."""
-    stores_every_prompt = equals(turns, "provider", *self_hosting()["store_every_prompt"])
+    stores_every_prompt = equals(turns, "provider", *SELF_HOSTING["store_every_prompt"])
     reports_hits = ~np.isnan(numbers(turns, "cache_read"))
     reports_writes = numbers(turns, "cache_write") > 0
     has_new_tokens = numbers(turns, "input_uncached") > 0

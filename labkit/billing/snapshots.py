@@ -17,18 +17,20 @@ from typing import Any
 
 import msgspec
 
-from labkit.billing.matching import Index, Match
+from labkit.billing.matching import VENDORS, Index, Match
 from labkit.billing.prices import (
     Entry,
     Rule,
     check_version,
-    decode_line,
     matches,
     read_bytes,
-    read_rules,
 )
+from labkit.billing.rule_files import read_rules
 from labkit.records import LabkitError
+from labkit.records.jsontext import UNDECODABLE
 from labkit.records.resources import bundled
+
+_decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 class Header(msgspec.Struct, kw_only=True):
@@ -70,7 +72,7 @@ class Snapshot:
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of the snapshot's entries, of its corrections and of any overlay."""
         overlay = [msgspec.structs.replace(rule, id="") for rule in self.overlay]
-        rules = {"corrections": [self.index.vendors, self.corrections], "overlay": overlay}
+        rules = {"corrections": [VENDORS, self.corrections], "overlay": overlay}
         hashed = {name: _sha256([msgspec.json.encode(r)]) for name, r in rules.items() if r}
         return {"snapshot": self.header.sha256} | hashed
 
@@ -89,15 +91,10 @@ class Snapshot:
 
         It holds in the catalogues that it names, and in later ones until the model's entry changes.
         """
-        if matches(rule.snapshots, self.header.edition):
-            return True
-        earlier = (
-            _load_trusted(path) for path in _files(bundled("prices")) if path.stem < str(self.date)
-        )
-        return any(
-            each.index.find(match.provider, match.model).listed == match.listed
-            for each in earlier
-            if matches(rule.snapshots, each.header.edition)
+        return matches(rule.snapshots, self.header.edition) or any(
+            _load_trusted(path).index.find(match.provider, match.model).listed == match.listed
+            for path, header in _bundled_headers().items()
+            if header.date < self.date and matches(rule.snapshots, header.edition)
         )
 
     def __repr__(self) -> str:
@@ -193,6 +190,15 @@ def corrections() -> tuple[Rule, ...]:
     return read_rules(bundled("prices", "corrections.toml"))
 
 
+@lru_cache
+def _bundled_headers() -> dict[Path, Header]:
+    headers = {}
+    for path in sorted(_files(bundled("prices"))):
+        with path.open("rb") as file:
+            headers[path] = msgspec.json.decode(file.readline(), type=Header)
+    return headers
+
+
 def _parse(content: bytes, where: str, *, written_by_us: bool = False) -> Snapshot:
     """Check and load a snapshot. For a file that labkit wrote, checking the hash is enough."""
     numbered = enumerate(map(bytes.strip, content.splitlines()), 1)
@@ -200,22 +206,32 @@ def _parse(content: bytes, where: str, *, written_by_us: bool = False) -> Snapsh
     first = lines.pop(min(lines)) if lines else b""
     if b'"labkit-prices"' not in first[:1000]:
         raise LabkitError(f"{where}: not a snapshot; `labkit prices import` makes one")
-    check_version(decode_line(first, dict, where).get("version"), where)
-    header = decode_line(first, Header, where)
+    try:
+        check_version(msgspec.json.decode(first, type=dict).get("version"))
+        header = msgspec.json.decode(first, type=Header)
+    except UNDECODABLE as error:
+        raise LabkitError(f"{where}: {error}") from None
     intact = _sha256(lines.values()) == header.sha256
     if not (intact and written_by_us):
         _check_entries(lines, where)
     if not intact:
         raise LabkitError(f"{where}: the entries do not match the hash; put changes in an overlay")
-    return Snapshot(header, Index(lines.values()), corrections())
+    return Snapshot(header, Index(list(map(_decode_entry, lines.values()))), corrections())
 
 
 def _check_entries(lines: dict[int, bytes], where: str) -> None:
-    entries: dict[tuple[str, str], Entry] = {}
+    names = set()
     for number, line in lines.items():
-        entry = decode_line(line, Entry, f"{where}, line {number}")
-        if entries.setdefault((entry.provider, entry.id), entry) is not entry:
-            raise LabkitError(f"{where}, line {number} ({entry.id}): the entry is listed twice")
+        try:
+            entry = _decode_entry(line)
+            entry.check()
+            if (entry.provider, entry.id) in names:
+                raise ValueError("the entry is listed twice")
+        except UNDECODABLE as error:
+            named = re.search(rb'"id": *"([^"]{1,200})"', line)
+            model = f" ({named[1].decode(errors='replace')})" if named else ""
+            raise LabkitError(f"{where}, line {number}{model}: {error}") from None
+        names.add((entry.provider, entry.id))
 
 
 def _sha256(lines: Iterable[bytes]) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from labkit.billing.basis import UNPRICED
 from labkit.billing.bills import Calls, billed_of
-from labkit.billing.columns import equals, numbers
+from labkit.billing.columns import equals, numbered, numbers
 from labkit.billing.quantities import TOKENS
 from labkit.records.card import card
 from labkit.records.usage import hit_rate
@@ -89,23 +89,24 @@ def left_out(billed: pd.DataFrame) -> pd.Series:
 
 def tallies(billed: pd.DataFrame) -> pd.DataFrame:
     """What each row adds to a total. Sum it with `min_count=1`, so that unknown stays unknown."""
-    calls, basis = calls_in(billed).to_numpy(), billed["price_basis"]
+    calls = calls_in(billed).to_numpy()
+    basis, names = numbered(billed, "price_basis")
     usd, charged = numbers(billed, "usd"), numbers(billed, "usd_charged")
     unsure = equals(billed, "price_loose", True) | equals(billed, "provider_guessed", True)
     figures = {
         "calls": calls,
-        **{name: calls * basis.isin(bases).to_numpy() for name, bases in _CALLS.items()},
+        **{name: calls * np.isin(names, bases)[basis] for name, bases in _CALLS.items()},
         "unsure": calls * unsure,
         "subscription": calls * equals(billed, "subscription", True),
         **{name: numbers(billed, name) for name in TOKENS},
         "usd": usd,
         "usd_estimated": numbers(billed, "usd_estimated"),
-        "usd_certain": np.where(basis == "measured", usd, np.nan),
+        "usd_certain": np.where(equals(billed, "price_basis", "measured"), usd, np.nan),
         "usd_charged": charged,
         "usd_own_estimate": numbers(billed, "usd_own_estimate"),
         "usd_where_charged": np.where(np.isnan(charged), np.nan, usd),
     }
-    return pd.DataFrame(figures, billed.index)
+    return pd.DataFrame(figures, billed.index, copy=False)
 
 
 def bill_total(billed: Calls) -> BillTotal:
@@ -116,16 +117,12 @@ def bill_total(billed: Calls) -> BillTotal:
     """
     sums = tallies(billed_of(billed)).sum(min_count=1)
     known = sums.fillna(0)
-    calls = {name: int(known[name]) for name in ("calls", *_CALLS)}
-    estimate, unpriced = float(known["usd_estimated"]), calls["unpriced"]
+    calls = known[["calls", *_CALLS]].astype(int).to_dict()
+    usd = sums.filter(like="usd").fillna(known[["usd_estimated", "usd_certain"]]).to_dict()
+    estimate, unpriced = usd["usd_estimated"], calls["unpriced"]
     return BillTotal(
         **calls,
-        usd=float(sums["usd"]),
-        usd_estimated=estimate,
-        usd_certain=float(known["usd_certain"]),
-        usd_charged=float(sums["usd_charged"]),
-        usd_own_estimate=float(sums["usd_own_estimate"]),
-        usd_where_charged=float(sums["usd_where_charged"]),
+        **usd,
         estimated_share=estimate and estimate / float(known["usd"] + estimate),
         unpriced_share=unpriced / (calls["calls"] - calls["failed"]) if unpriced else 0.0,
         cache_hit=hit_rate(sums.to_frame().T).item(),

@@ -12,8 +12,7 @@ from labkit.analysis.spend.limits import cache_hit_failure, cost_failure
 from labkit.analysis.spend.statement import Note, Statement, hiding_calls, plan_note, statement_of
 from labkit.analysis.spend.totals import PERIODS, in_order, keys_of
 from labkit.billing import bill, bill_total, load_snapshot, price_of
-from labkit.billing.bills import PARTS
-from labkit.billing.quantities import TOKENS, unreported_writes
+from labkit.billing.quantities import PARTS, TOKENS, unreported_writes
 from labkit.billing.totals import summarise
 from labkit.cli._bill_table import print_groups
 from labkit.cli._overview import days_covered, print_notes, print_total

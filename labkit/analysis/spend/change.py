@@ -10,8 +10,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from labkit.analysis.spend.totals import group_keys, spend_by
-from labkit.billing.bills import PARTS, Calls, billed_of
+from labkit.billing.bills import Calls, billed_of
 from labkit.billing.columns import equals
+from labkit.billing.quantities import PARTS
 from labkit.billing.totals import calls_in, left_out
 from labkit.records.card import card
 from labkit.records.labels import value_label
