@@ -12,7 +12,7 @@ from labkit.billing import load_snapshot
 from labkit.readers.file import printable_path
 from labkit.reporting.notebooks import shown
 from labkit.traffic import Traffic, load
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 from labkit.traffic.period import Period
 from labkit.views.names import Names
 from labkit.views.redaction import Redactor

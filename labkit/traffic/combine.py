@@ -42,7 +42,7 @@ class Combined:
     stamps: list[Stamp] = field(default_factory=list)  # of the files, before they were read
 
     def __post_init__(self) -> None:
-        self.derived: dict[Any, Any] = {}  # see `loading.remembered`
+        self.derived: dict[Any, Any] = {}  # see `derived.remembered`
 
     def add_problems(self, problems: list[Located]) -> None:
         if problems:

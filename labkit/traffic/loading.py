@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from labkit.readers.file import File, Problem, printable_path
+from labkit.readers.file import File, printable_path
 from labkit.readers.logs.exports import checked
 from labkit.records import Call, LabkitError, guard
 from labkit.records.call import STATED_TOTAL
@@ -27,7 +26,6 @@ from labkit.traffic.rows import call_of, row_of
 from labkit.traffic.scan import (
     Located,
     Scan,
-    contained,
     is_parquet,
     read_calls,
     scanning,
@@ -308,72 +306,6 @@ class Traffic:
         if problems and self._warn:
             self._warn = False
             warnings.warn(f"{summary(problems)}; `.problems` lists all", stacklevel=3)
-
-
-def remembered(
-    traffic: object, make: Callable[..., R], *arguments: Hashable, keep: Any = None
-) -> R:
-    """`make(traffic, *arguments)`, worked out once for as long as the files stay as they are.
-
-    With `keep`, the type of the result, other processes find it in the cache too. It may hold
-    DataFrames, arrays and plain values, but no whole prompt or reply, and it must depend on nothing
-    but the traffic and the repr of `arguments`. Calls that are no `Traffic` have no files to go by,
-    and are worked out each time.
-    """
-    if not isinstance(traffic, Traffic):
-        return make(traffic, *arguments)
-    combined, key = traffic._combined(), (make.__module__, make.__name__, traffic.period, arguments)
-    if key not in combined.derived:
-        entry = traffic._entry(key, combined.stamps) if keep else None
-        if found := entry and entry.read(tuple[keep, list[Located]]):
-            combined.derived[key], problems = found  # which reading the files' text may add to
-            combined.add_problems(problems)
-            traffic._mention(combined.problems)
-        else:
-            combined.derived[key] = make(traffic, *arguments)
-            if entry:
-                entry.write((combined.derived[key], combined.problems), failed=combined.failed)
-    return combined.derived[key]
-
-
-class _Tried(Struct, Generic[R]):
-    """What a function gave for one file, if anything, and what went wrong."""
-
-    result: R | None
-    problems: list[Problem]
-    failed: bool
-
-
-def map_contained(
-    traffic: Traffic,
-    function: Callable[[File, str], R],
-    formats: Collection[str],
-    *,
-    sources: Collection[str] | None = None,
-    keep: Any = None,
-) -> Iterator[tuple[str, R]]:
-    """`traffic.map_files`, where what fails in one file joins the problems and costs no other.
-
-    `sources` limits it to those files. With `keep`, the type of the function's result, each file's
-    is kept in the cache under the function's name; see `remembered` for what it may hold.
-    """
-    (jobs, stamps), combined = traffic._files_of(formats, sources), traffic._combined()
-    key = keep and (function.__module__, function.__name__)
-    work = partial(mapping, partial(_tried, function))
-    with cache.each_file(key, _Tried[keep], jobs, stamps, work) as (results, _):
-        for job, tried in zip(jobs, results, strict=True):
-            combined.add_problems([(job.source, line, why) for line, why in tried.problems])
-            combined.failed |= tried.failed
-            if tried.result is not None:
-                yield job.source, tried.result
-    traffic._mention(combined.problems)
-
-
-def _tried(function: Callable[[File, str], R], job: Job) -> _Tried[R]:
-    file, found = File(Path(job.path)), None
-    with contained(job, file):
-        found = function(file, job.format)
-    return _Tried(found, list(dict.fromkeys(file.problems)), file.failed)
 
 
 def _opened(function: Callable[[File, str], R], job: Job) -> R:

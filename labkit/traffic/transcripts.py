@@ -10,8 +10,9 @@ import pandas as pd
 
 from labkit.readers import agents
 from labkit.readers.agents.transcript import Columns, Transcript
+from labkit.traffic.derived import map_contained, remembered
 from labkit.traffic.encoding import with_tuples
-from labkit.traffic.loading import Traffic, map_contained, remembered
+from labkit.traffic.loading import Traffic
 from labkit.traffic.period import Period
 
 _NO_LOGS = list(map(pd.DataFrame, Transcript().tables(None)))

@@ -16,7 +16,7 @@ from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.records import guard
 from labkit.records.words import count, dollars, listing
 from labkit.traffic import Traffic
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 from labkit.traffic.period import Period, local_times
 from labkit.traffic.threads.table import Calls
 from labkit.traffic.transcripts import logged

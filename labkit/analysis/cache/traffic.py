@@ -38,7 +38,7 @@ from labkit.assemblers.usage import count
 from labkit.records.jsontext import dig, string
 from labkit.records.usage import INPUTS
 from labkit.traffic import Traffic
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.prompts import HashedBlock, Prompt, stable_system_hash
 from labkit.traffic.threads.table import (
     Calls,

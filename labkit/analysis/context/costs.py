@@ -16,7 +16,7 @@ from labkit.readers.tools import resolved
 from labkit.records import LabkitError
 from labkit.records.labels import value_label
 from labkit.records.words import dollars, percent
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls
 
 REST = "fees, and output with no call of its own"

@@ -8,7 +8,7 @@ import pandas as pd
 from labkit.analysis.context.content import Flags, Ints, gather
 from labkit.analysis.context.layout import ZONES, Layout, carried, known, lay_out
 from labkit.analysis.context.sizes import blank, with_replies_sized
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls, models_of, thread_calls
 
 START = "the agent's starting prompt"

@@ -13,7 +13,7 @@ from labkit.billing.bills import Calls
 from labkit.records import guard
 from labkit.records.card import printable
 from labkit.records.words import count, duration, percent
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 
 _SUBAGENT = re.compile(r"(?i)(?:.*__)?(?:task|(?:sub|wait_)?agents?)")
 # What a subagent was asked: all of a plain detail, or one field of arguments that may be cut short.

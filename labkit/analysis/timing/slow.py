@@ -7,7 +7,7 @@ import pandas as pd
 from labkit.analysis.timing.metrics import ALIKE, UNCOUNTED, resistant_line, timed_turns
 from labkit.billing.bills import Calls
 from labkit.records.words import duration
-from labkit.traffic.loading import remembered
+from labkit.traffic.derived import remembered
 
 MIN_PEERS = 4  # fewer turns than this have no usual time; only a silence can mark one as slow
 MANY_PEERS = 20  # enough to tell how widely ordinary turns spread

@@ -25,7 +25,7 @@ from labkit.records import LabkitError
 from labkit.records.block import Block
 from labkit.records.masking import mask_secrets
 from labkit.traffic import Traffic
-from labkit.traffic.loading import map_contained
+from labkit.traffic.derived import map_contained
 from labkit.traffic.threads.prompts import Prompt
 from labkit.traffic.threads.table import Calls, thread_calls
 

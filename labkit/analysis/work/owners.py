@@ -14,8 +14,8 @@ from labkit.readers.tools import describe
 from labkit.records import Call
 from labkit.records.call import ToolRun
 from labkit.traffic import Traffic, transcripts
+from labkit.traffic.derived import map_contained, remembered
 from labkit.traffic.files import Job
-from labkit.traffic.loading import map_contained, remembered
 from labkit.traffic.scan import read_calls
 from labkit.traffic.threads.table import Calls, lineage, thread_calls
 
