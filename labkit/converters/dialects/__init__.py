@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from labkit.converters.dialects import history, settings, thinking
-from labkit.converters.dialects.draft import Change, RequestDraft
+from labkit.converters.dialects.editing import Change, Request
 from labkit.converters.providers import Catalogue, Dialect, Provider, find_provider
 from labkit.records import LabkitError
 from labkit.records.jsontext import Json, string
@@ -18,9 +18,10 @@ from labkit.records.jsontext import Json, string
 __all__ = ["Change", "apply_dialect", "lint_request"]
 
 _CHAT = ("chat",)
-_ALL = ("chat", "responses", "anthropic", "gemini")
+_OPENAI = ("chat", "responses")
+_ALL = (*_OPENAI, "anthropic", "gemini")
 # Each rule and the protocols it concerns, in order: keys are renamed before any is refused.
-RULES: dict[Callable[[RequestDraft, Any], None], tuple[str, ...]] = {
+RULES: dict[Callable[[Request, Any], None], tuple[str, ...]] = {
     settings.token_limit: _CHAT,
     settings.seed: _CHAT,
     thinking.thinking_switch: _CHAT,
@@ -35,9 +36,9 @@ RULES: dict[Callable[[RequestDraft, Any], None], tuple[str, ...]] = {
     settings.max_temperature: _ALL,
     settings.advised_temperature: _ALL,
     settings.stream_options: _CHAT,
-    settings.prompt_cache_key: ("chat", "responses"),
-    settings.cache_retentions: ("chat", "responses"),
-    settings.max_user_length: ("chat", "responses"),
+    settings.prompt_cache_key: _OPENAI,
+    settings.cache_retentions: _OPENAI,
+    settings.max_user_length: _OPENAI,
     settings.schema_root_unions: ("anthropic",),
     settings.answer_format: _CHAT,
     settings.tool_choices: _ALL,
@@ -51,23 +52,24 @@ RULES: dict[Callable[[RequestDraft, Any], None], tuple[str, ...]] = {
     history.late_system: ("chat", "responses", "anthropic"),
     history.prefill: ("chat", "anthropic"),
     history.cache_markers: _ALL,
-    history.message_fields: _CHAT,
+    settings.message_fields: _CHAT,
     settings.fields: _CHAT,
 }
 
 
 def apply_dialect(body: Json, protocol: str, provider: Provider) -> list[Change]:
     """Edit `body` in place to suit the provider, and list the changes."""
-    draft, defaults = RequestDraft(body, protocol, provider), Dialect()
+    request, defaults = Request(body, protocol, provider), Dialect()
     filled = [key for key, value in body.items() if value]
     for rule, protocols in RULES.items():
-        draft.rule = rule.__name__
-        value = getattr(provider.dialect, draft.rule)
-        if protocol in protocols and value != getattr(defaults, draft.rule):
-            rule(draft, value)
-    for emptied in (key for key in filled if body.get(key) == {}):
-        del body[emptied]
-    return draft.changes
+        request.rule = rule.__name__
+        value = getattr(provider.dialect, request.rule)
+        if protocol in protocols and value != getattr(defaults, request.rule):
+            rule(request, value)
+    for key in filled:
+        if body.get(key) == {}:  # the rules removed all that it held
+            del body[key]
+    return request.changes
 
 
 def lint_request(

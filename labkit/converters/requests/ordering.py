@@ -18,9 +18,9 @@ from labkit.converters.conversation import (
     ToolResult,
     ToolUse,
 )
+from labkit.converters.identifiers import fresh_id
 from labkit.converters.requests.losses import Losses
 from labkit.converters.requests.templates import Format, shape_for
-from labkit.converters.spelling import fresh_id
 
 NO_RESULT = "No result was recorded for this call."
 OPENING = "(The conversation starts here.)"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from labkit.converters.spelling import key_in
+from labkit.converters.identifiers import key_in
 from labkit.records.jsontext import Json
 
 _MAPS = ("properties", "$defs", "definitions")

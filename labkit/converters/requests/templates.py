@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from labkit.converters import conversation
 from labkit.converters.conversation import Foreign, Node, Source
+from labkit.converters.identifiers import join, key_in
 from labkit.converters.requests.losses import Losses
-from labkit.converters.spelling import join, key_in
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 

@@ -1,4 +1,4 @@
-"""Small helpers for the keys, paths and ids in a request."""
+"""The keys, paths and generated ids in a request."""
 
 import hashlib
 import re
@@ -18,7 +18,10 @@ def _snake(key: str) -> str:
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
 
 
-def join(path: str, key: str) -> str:
+def join(path: str, key: str | int) -> str:
+    """The path of a key in an object, or of an index in a list."""
+    if isinstance(key, int):
+        return f"{path}[{key}]"
     return f"{path}.{key}" if path else key
 
 
