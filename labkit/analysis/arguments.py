@@ -12,8 +12,7 @@ import pandas as pd
 
 from labkit.converters.conversation import Conversation, Tool
 from labkit.converters.requests import read_request
-from labkit.converters.requests.coding_agents import full_name, tools_as_functions
-from labkit.converters.requests.losses import Losses
+from labkit.converters.requests.normalise import full_name, normalise_schemas
 from labkit.converters.requests.schemas import from_openapi
 from labkit.readers.file import MISSHAPEN
 from labkit.records import Call, LabkitError
@@ -70,13 +69,13 @@ def _checks(call: Call, asked: Conversation, tools: dict[str, Tool]) -> Iterator
     reply = call.reply
     excuse = _EXCUSES.get(reply.finish)
     for use in reply.tool_calls:
-        tool, text = tools.get(str(full_name(use.namespace, use.name))), use.raw_arguments
+        tool, text = tools.get(full_name(use.namespace, use.name)), use.raw_arguments
         shown = mask_secrets(text)
         if use.custom:
             verdict = "free text" if use.complete else excuse or "cut stream"
             yield "tool call", use.name, False, verdict, "", shown, None
             continue
-        schema = _schema(tool.schema, tool.openapi) if tool else None
+        schema = tool.schema if tool else None
         verdict, detail = _verdict(dumps(use.arguments) if use.arguments == {} else text, schema)
         if verdict == "not JSON" and excuse:
             verdict = excuse
@@ -86,7 +85,7 @@ def _checks(call: Call, asked: Conversation, tools: dict[str, Tool]) -> Iterator
     if call.body and not reply.tool_calls and reply.raw_finish in ("tool_calls", "tool_use"):
         detail = "the reply ends as a tool call, but holds none"
         yield "tool call", None, False, "dropped", own(detail), "", None
-    schema = _schema(asked.answer_schema, asked.answer_openapi)
+    schema = asked.answer_schema
     answered = not reply.tool_calls and reply.finish != "error" and (reply.text or excuse)
     if answered and (schema or asked.answer in ("json_object", "json_schema")):
         verdict, detail = _verdict(reply.text, schema or {})
@@ -124,11 +123,9 @@ def _conversation(call: Call) -> Conversation:
 
 @lru_cache(maxsize=16)  # a conversation sends the same tools with every request
 def _read(text: str, protocol: str) -> Conversation:
-    request = json.loads(text)
-    if protocol == "responses":
-        request["tool_choice"] = None
-        tools_as_functions(request, Losses())
-    return read_request(request, protocol)
+    conversation = read_request(text, protocol)
+    normalise_schemas(conversation)
+    return conversation
 
 
 def _hides_tools(call: Call) -> bool:
@@ -138,12 +135,6 @@ def _hides_tools(call: Call) -> bool:
     items = objects(request.get("input"))
     searches = any("tool_search" in str(item.get("type")) for item in items)
     return bool(kinds - {"function"}) or "previous_response_id" in request or searches
-
-
-def _schema(plain: Json | None, openapi: Json | None) -> Json | None:
-    if openapi:
-        from_openapi(openapi)
-    return plain or openapi
 
 
 def _verdict(text: str, schema: Json | None) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from labkit.billing.quotes import nearest_models
 from labkit.billing.snapshots import SnapshotLike
 from labkit.converters.providers import Catalogue, Provider, find_provider, provider_name
 from labkit.converters.requests import FORMATS, Converted, convert
-from labkit.converters.requests.coding_agents import BILLING_HEADER
+from labkit.converters.requests.billing_line import BILLING_HEADER
 from labkit.records import Call, LabkitError
 from labkit.records.block import MESSAGE_KEYS
 from labkit.records.guard import own, quoted

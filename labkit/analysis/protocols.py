@@ -43,7 +43,7 @@ def _paths(conversation: Any) -> dict[str, str | None]:
         return next((node for top in within for node in top.nodes(kind)), None)
 
     def path(node: Node | None, *fields: str) -> str | None:
-        paths = node.source.paths if node else {}
+        paths = node.paths if node else {}
         return next((paths[field] for field in fields if field in paths), None)
 
     orders = [m for m in conversation.messages if isinstance(m, Message) and m.role != "user"]
@@ -57,7 +57,7 @@ def _paths(conversation: Any) -> dict[str, str | None]:
         "call id": path(use, "id"),
         "called name": path(use, "name"),
         "arguments": path(use, "raw_arguments", "arguments"),
-        "result carrier": result and result.source.path,
+        "result carrier": result and result.source,
         "result link": path(result, "id", "name"),
         "result body": path(result, "response") or (body and body.path("text")),
     }

@@ -3,28 +3,40 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
+from labkit.converters.losses import KIND_OF, Kind, Loss, left_out
 from labkit.records.jsontext import Json
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
-class Source(Struct):
-    """Where a node was read and how it was spelt, so that a loss can name its place."""
-
-    path: str = ""
-    paths: dict[str, str] = {}  # of each field that was read
-    leftovers: list[tuple[str, str, Any]] = []  # path, key and value
-
-
 class Node(Struct, kw_only=True, eq=False, repr_omit_defaults=True):
-    source: Source = field(default_factory=Source)
+    """A piece of a request. It remembers where it was read, so that a loss can name the place."""
 
-    def path(self, *names: str) -> str:
+    source: str = ""  # its path in the request; empty for the request itself, and for an added node
+    paths: dict[str, str] = {}  # of each field that was read
+    leftovers: list[tuple[str, str, Any]] = []  # the path, key and value of what no field holds
+    losses: list[Loss] = []  # one list, which all the nodes of a request share
+
+    def path(self, *fields: str) -> str:
         """Where the first of these fields that was read stood, or else where the node did."""
-        paths = self.source.paths
-        return next((paths[name] for name in names if name in paths), self.source.path)
+        return next((self.paths[name] for name in fields if name in self.paths), self.source)
+
+    def report(self, kind: Kind, reason: str, *fields: str, value: str = "") -> None:
+        """Report a loss in this node, at the first of `fields` that was read."""
+        self.losses.append(Loss(self.path(*fields), reason, kind, value))
+
+    def drop(self, *fields: str, reason: str = "") -> None:
+        """Clear these fields, and report those that were set."""
+        for name in fields:
+            value = getattr(self, name, None)
+            if value is not None:
+                setattr(self, name, None)
+                if reason:
+                    self.report(KIND_OF.get(name, "setting"), reason, name)
+                else:
+                    self.losses += left_out(self.path(name), name, value)
 
     def walk(self) -> Iterator["Node"]:
         """This node and all those below it."""
@@ -47,7 +59,7 @@ class Cacheable(Node, kw_only=True):
 
 
 class TextPart(Cacheable):
-    text: str
+    text: str = ""
 
 
 class Thought(Node):
@@ -68,11 +80,13 @@ class Media(Cacheable):
 class ToolUse(Cacheable):
     """A tool call. Some protocols hold its arguments as text, others as an object."""
 
-    name: str
+    name: str = ""
     id: str | None = None
     raw_arguments: str | None = None
     arguments: Any = None
     signature: str | None = None  # Gemini's, which its Chat endpoint also takes
+    namespace: str | None = None
+    custom: bool = False  # `arguments` is free text
 
 
 class ToolResult(Cacheable):
@@ -84,14 +98,24 @@ class ToolResult(Cacheable):
 
 
 class Tool(Cacheable):
-    name: str
+    name: str = ""
     description: str | None = None
     schema: Json | None = None
     openapi: Json | None = None  # Gemini's older schema language
     strict: bool | None = None
+    custom: bool = False  # it takes free text
 
 
 class Toolset(Node):
+    """An entry of Gemini's `tools`. Its other keys are tools that the server runs."""
+
+    tools: list[Node] = []
+
+
+class Namespace(Node):
+    """A group of tools in Responses. Tools that are added among the messages have no `name`."""
+
+    name: str | None = None
     tools: list[Node] = []
 
 

@@ -59,3 +59,18 @@ def test_a_setting_that_the_model_rejects_is_linted(model, setting):
     )
     assert not labkit.lint_request(request, **options)
     assert any(change.rejected for change in labkit.lint_request(request | setting, **options))
+
+
+def test_a_loss_in_a_namespace_names_its_own_place_and_the_tools_keep_their_order():
+    inner = [{"type": "function", "name": name} for name in "ab"]
+    inner[1]["defer_loading"] = True
+    tools = [{"type": "namespace", "name": "n", "tools": inner}, {"type": "function", "name": "c"}]
+    items = [{"type": "additional_tools", "role": "developer", "tools": [{"type": "mcp"}]}, USER]
+    request = {"model": "m", "tools": tools, "input": items}
+    done = labkit.convert(request, from_protocol="responses", to_protocol="chat")
+    assert [tool["function"]["name"] for tool in done.body["tools"]] == ["n__a", "n__b", "c"]
+    assert {(loss.path, loss.kind) for loss in done.losses} == {
+        ("tools[0]", "field"),
+        ("tools[0].tools[1].defer_loading", "field"),
+        ("input[0].tools[0]", "server_tool"),
+    }

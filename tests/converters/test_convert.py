@@ -12,7 +12,7 @@ from converters.sdk_types import REQUESTS, fault, validate
 from hypothesis import given, strategies as st
 
 import labkit
-from labkit.converters.requests.losses import Kind
+from labkit.converters.losses import Kind
 
 FOUR = ["chat", "responses", "anthropic", "gemini"]
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}

@@ -14,7 +14,7 @@ from labkit.analysis.context.costs import context_costs
 from labkit.analysis.experiments.runs import Side, cost_causes, sides_of
 from labkit.analysis.quirks import find_quirks
 from labkit.billing.snapshots import SnapshotLike
-from labkit.converters.requests.coding_agents import BILLING_HEADER
+from labkit.converters.requests.billing_line import BILLING_HEADER
 from labkit.traffic.threads.prompts import Prompt
 from labkit.traffic.threads.table import Calls, Threads
 

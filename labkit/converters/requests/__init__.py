@@ -11,37 +11,25 @@ Each step adds what it had to drop or alter to the list of losses.
 
 import json
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct, structs
 
-from labkit.converters.conversation import Conversation, Foreign
+from labkit.converters.conversation import Conversation, Foreign, Thought
 from labkit.converters.dialects import Change, apply_dialect
+from labkit.converters.losses import Loss
 from labkit.converters.providers import ANY_SERVER, Catalogue, Dialect, Provider, find_provider
-from labkit.converters.requests import (
-    anthropic,
-    chat,
-    coding_agents,
-    gemini,
-    ordering,
-    responses,
-    templates,
-)
-from labkit.converters.requests.losses import Loss, Losses
+from labkit.converters.requests import anthropic, chat, gemini, ordering, responses
+from labkit.converters.requests.billing_line import remove_billing_line
 from labkit.converters.requests.normalise import normalise
+from labkit.converters.requests.templates import FORMATS, load_format, read, write
 from labkit.records import LabkitError
 from labkit.records.card import card
-from labkit.records.jsontext import Json, dig, dumps
+from labkit.records.jsontext import Json, dig, dumps, string
 
 __all__ = ["FORMATS", "Converted", "Loss", "convert", "read_request"]
 
-# For each protocol, the function that rearranges a conversation so that the protocol can hold it.
-FORMATS = {
-    "chat": chat.arrange,
-    "responses": responses.arrange,
-    "anthropic": anthropic.arrange,
-    "gemini": gemini.arrange,
-}
+_TARGETS = {"chat": chat, "responses": responses, "anthropic": anthropic, "gemini": gemini}
 NO_MODEL = "MODEL"
 FAULTS = ("invalid_arguments", "orphan_result", "unanswered_call")
 _MAKERS = {"anthropic": "anthropic", "gemini": "google"}
@@ -81,28 +69,28 @@ def convert(
     changes that this provider needs. `model` replaces the request's own. `providers` is a TOML file
     of your own providers, or what `load_providers` returned. The result is a `Converted`.
     """
-    target, losses = _format(to_protocol), Losses()
+    target, moves = load_format(to_protocol), from_protocol != to_protocol
     try:
         request = _checked_copy(body, from_protocol)
-        if not model and isinstance(request.get("model"), str):
-            model = request["model"]
+        model = model or string(request.get("model"))
         row = find_provider(provider, model=model, providers=providers) if provider else None
         if row and to_protocol not in row.protocols:
             raise LabkitError(f"{row.name} speaks {', '.join(row.protocols)}, not {to_protocol}")
-        moves = from_protocol != to_protocol
-        if from_protocol == "responses" and moves:
-            coding_agents.tools_as_functions(request, losses)
-        if from_protocol == "anthropic" and (moves or (row and row.name != "anthropic")):
-            coding_agents.without_billing_line(request, losses)
+        leaves_anthropic = from_protocol == "anthropic" and (
+            moves or (row and row.name != "anthropic")
+        )
+        losses = remove_billing_line(request) if leaves_anthropic else []
         conversation = read_request(request, from_protocol)
+        normalise(conversation)
         if moves:
             conversation.model = model
             row = row or _minimal_dialect(to_protocol, model)
-            _prepare(conversation, to_protocol, row.dialect, losses)
-            request = templates.write(conversation, target.request, losses)
+            _prepare(conversation, to_protocol, row.dialect)
+            request = write(conversation, target.request[0])
+            losses += conversation.losses
         else:
-            if losses and isinstance(system := request.get("system"), list):  # the billing line's
-                request["system"] = [part for part in system if dig(part, "text") != ""]
+            if losses and isinstance(request["system"], list):  # the billing line's block is empty
+                request["system"] = [part for part in request["system"] if dig(part, "text") != ""]
             if model and (to_protocol != "gemini" or conversation.model is not None):
                 request["model"] = model
             losses += _faults(conversation)
@@ -115,14 +103,14 @@ def convert(
 
 def read_request(body: Any, protocol: str) -> Conversation:
     """A request in the neutral form. It shares nothing with `body`."""
-    return cast(
-        Conversation, templates.read(_checked_copy(body, protocol), [_format(protocol).request])
-    )
+    templates = load_format(protocol).request
+    conversation: Conversation = read(_checked_copy(body, protocol), templates, "", [])
+    return conversation
 
 
 def _checked_copy(body: Any, protocol: str) -> Json:
     """A deep copy of a request, given as a dict or as text. Raises if it is not the protocol's."""
-    keys = _format(protocol).required_keys
+    keys = load_format(protocol).required_keys
     try:
         text = body if isinstance(body, str | bytes) else json.dumps(body)
         copy = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
@@ -135,12 +123,6 @@ def _checked_copy(body: Any, protocol: str) -> Json:
     return copy
 
 
-def _format(protocol: str) -> templates.Format:
-    if protocol not in FORMATS:
-        raise LabkitError(f"Requests convert among {', '.join(FORMATS)}, not {protocol!r}")
-    return templates.load_format(protocol)
-
-
 def _minimal_dialect(protocol: str, model: str | None) -> Provider:
     """With no provider named, only what the protocol's maker needs to read the request at all."""
     row = find_provider(_MAKERS.get(protocol, ANY_SERVER), model=model)
@@ -151,21 +133,22 @@ def _minimal_dialect(protocol: str, model: str | None) -> Provider:
 
 def _faults(conversation: Conversation) -> list[Loss]:
     """What is wrong with a request in its own protocol, such as a tool call with no result."""
-    found = Losses()
-    normalise(conversation, found)
     # A call or its result may be on the server, or in an item that has no neutral form.
-    if not (conversation.nodes(Foreign) or any(loss.kind == "server_state" for loss in found)):
-        ordering.pair_tool_results(conversation, found)
-    return [loss for loss in found if loss.kind in FAULTS]
+    uses_server = any(loss.kind == "server_state" for loss in conversation.losses)
+    if not (uses_server or conversation.nodes(Foreign)):
+        ordering.pair_tool_results(conversation)
+    return [loss for loss in conversation.losses if loss.kind in FAULTS]
 
 
-def _prepare(conversation: Conversation, protocol: str, dialect: Dialect, losses: Losses) -> None:
+def _prepare(conversation: Conversation, protocol: str, dialect: Dialect) -> None:
     """Change a conversation until the protocol has a place for all of it."""
-    normalise(conversation, losses)
-    ordering.pair_tool_results(conversation, losses)
-    keeps_reasoning = dialect.reasoning_field not in (None, "chunks")
-    ordering.fit_to_target(conversation, _format(protocol), keeps_reasoning, losses)
-    FORMATS[protocol](conversation, losses, dialect)
+    if dialect.reasoning_field in (None, "chunks"):  # the provider takes no reasoning as text
+        for thought in conversation.nodes(Thought):
+            thought.text = ""
+    ordering.pair_tool_results(conversation)
+    ordering.fit_to_target(conversation, load_format(protocol))
+    _TARGETS[protocol].arrange(conversation, dialect)
     if conversation.model is None and protocol != "gemini":
         conversation.model = NO_MODEL
-        losses.add("model", "added", "the request names no model: pass `model=`")
+        reason = "the request names no model: pass `model=`"
+        conversation.losses.append(Loss("model", reason, "added"))

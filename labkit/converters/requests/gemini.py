@@ -5,7 +5,6 @@ import mimetypes
 from labkit.converters.conversation import Conversation, Media, Message, Tool, ToolResult, Toolset
 from labkit.converters.providers import Dialect
 from labkit.converters.requests import common
-from labkit.converters.requests.losses import Losses
 from labkit.records.jsontext import Json, dumps, parse_arguments
 
 
@@ -25,45 +24,41 @@ def _wrap(text: str, is_error: bool) -> Json:
     return {"error" if is_error else "output": text}
 
 
-def arrange(conversation: Conversation, losses: Losses, dialect: Dialect) -> None:
-    common.arguments_as_objects(conversation, losses)
-    common.limit_stop_sequences(conversation, 5, losses)
-    losses.drop(conversation, "model", reason="Gemini names the model in the URL")
+def arrange(conversation: Conversation, dialect: Dialect) -> None:
+    common.arguments_as_objects(conversation)
+    common.limit_stop_sequences(conversation, 5)
+    conversation.drop("model", reason="Gemini names the model in the URL")
     if conversation.stream:
-        losses.drop(conversation, "stream", reason="Gemini streams from another URL")
+        conversation.drop("stream", reason="Gemini streams from another URL")
     if conversation.seed is not None and not -(2**31) <= conversation.seed < 2**31:
-        losses.drop(conversation, "seed", reason="Gemini's seed has 32 bits")
+        conversation.drop("seed", reason="Gemini's seed has 32 bits")
     for message in conversation.nodes(Message):
-        common.move_media_out_of_results(message, losses)
+        common.move_media_out_of_results(message)
     for result in conversation.nodes(ToolResult):
         for part in result.parts:
-            losses.drop(part, "cache", "breakpoint")
+            part.drop("cache", "breakpoint")
         text = "\n".join(part.text for part in result.parts)
         result.response = _wrap(text, bool(result.is_error))
         result.parts, result.is_error = [], None
     for media in conversation.nodes(Media):
-        usual = "image/jpeg" if media.kind == "image" else "application/pdf"
         if not media.mime:
+            usual = "image/jpeg" if media.kind == "image" else "application/pdf"
             media.mime = mimetypes.guess_type(media.url.partition("?")[0])[0] or usual
-            losses.add(media.source.path, "added", "Gemini needs a media type, so one was guessed")
+            media.report("added", "Gemini needs a media type, so one was guessed")
     if conversation.answer == "json_schema":
         conversation.answer, conversation.answer_strict = "json_object", None
-    _thinking(conversation, losses)
+    _thinking(conversation)
     _tools(conversation)
 
 
-def _thinking(conversation: Conversation, losses: Losses) -> None:
+def _thinking(conversation: Conversation) -> None:
     if conversation.effort == "none":
         conversation.budget, conversation.effort = 0, None
     elif conversation.budget:
-        losses.drop(conversation, "effort", reason="Gemini takes a budget or a level, not both")
+        conversation.drop("effort", reason="Gemini takes a budget or a level, not both")
     elif conversation.effort in ("xhigh", "max"):
         conversation.effort = "high"
-        losses.add(
-            conversation.path("effort"),
-            "effort",
-            "the highest level that every model takes is high",
-        )
+        conversation.report("effort", "the highest level that every model takes is high", "effort")
     elif conversation.thinking and not conversation.effort:
         conversation.budget = -1  # the model decides
     conversation.thinking = None

@@ -6,6 +6,7 @@ from labkit.converters.conversation import (
     Conversation,
     Foreign,
     Media,
+    Namespace,
     Node,
     TextPart,
     Thought,
@@ -14,48 +15,51 @@ from labkit.converters.conversation import (
     Toolset,
     ToolUse,
 )
+from labkit.converters.losses import Loss, left_out
 from labkit.converters.requests.gemini import unwrap
-from labkit.converters.requests.losses import Losses
 from labkit.converters.requests.schemas import from_openapi
-from labkit.records.jsontext import dumps, parse_arguments
+from labkit.records.jsontext import Json, dumps, parse_arguments
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]+)*?;base64,")
 _PUBLIC_URL = re.compile(r"https?://(?!generativelanguage\.googleapis\.com/)", re.IGNORECASE)
 _SYNONYMS = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/x-wav": "audio/wav"}
+_MEDIA_KINDS: Json = {"application/pdf": "document", "image": "image", "audio": "audio"}
 
 
-def normalise(conversation: Conversation, losses: Losses) -> None:
-    for node in list(conversation.walk()):
-        for path, key, value in node.source.leftovers:
+def normalise(conversation: Conversation) -> None:
+    for node in conversation.nodes(Node):
+        for path, key, value in node.leftovers:
             if isinstance(node, Toolset) and value is not None:
-                losses.add(path, "server_tool", "only the first vendor runs this tool")
+                node.losses.append(
+                    Loss(path, "only the first vendor runs this tool", "server_tool")
+                )
             else:
-                losses.left_out(path, key, value)
+                node.losses += left_out(path, key, value)
         if isinstance(node, Media):
             _media(node)
         elif isinstance(node, ToolUse):
-            _arguments(node, losses)
+            _tool_call(node)
         elif isinstance(node, Thought):
-            node.text += "".join(part.text for part in node.parts if isinstance(part, TextPart))
+            node.text += "".join(part.text for part in node.nodes(TextPart))
         elif isinstance(node, ToolResult) and node.response is not None:
             text, failed = unwrap(node.response)
-            node.parts.insert(0, TextPart(text=text))
-            node.source.paths["is_error"] = node.source.paths.pop("response")
-            node.response, node.is_error = None, failed or None
-    _tools(conversation, losses)
-    _answer(conversation, losses)
-    conversation.stop = (
-        [conversation.stop] if isinstance(conversation.stop, str) else conversation.stop or None
-    )
+            node.paths["is_error"] = path = node.paths.pop("response")
+            node.parts.insert(0, TextPart(text, source=path, losses=node.losses))
+            node.is_error = failed or None
+    normalise_schemas(conversation)
+    _tool_choice(conversation)
+    _answer(conversation)
+    stop = conversation.stop
+    conversation.stop = [stop] if isinstance(stop, str) else stop or None
     if conversation.thinking == "disabled" or conversation.budget == 0:
         if conversation.effort != "none":
-            losses.drop(conversation, "effort", reason="thinking is off")
-        conversation.thinking, conversation.effort, conversation.budget = None, "none", None
-    elif conversation.budget is not None:
-        conversation.thinking, conversation.budget = (
-            "enabled",
-            conversation.budget if conversation.budget > 0 else None,
-        )
+            conversation.drop("effort", reason="thinking is off")
+        conversation.effort = "none"
+        conversation.thinking = conversation.budget = None
+    elif conversation.budget:
+        conversation.thinking = "enabled"
+        if conversation.budget < 0:  # the model decides
+            conversation.budget = None
 
 
 def _media(media: Media) -> None:
@@ -69,18 +73,25 @@ def _media(media: Media) -> None:
         media.mime, media.data = "application/pdf", location
     if media.mime:
         media.mime = _SYNONYMS.get(media.mime, media.mime)
-        media.kind = "document" if media.mime == "application/pdf" else "other"
-        if (family := media.mime.partition("/")[0]) in ("image", "audio"):
-            media.kind = "image" if family == "image" else "audio"
+        family = media.mime.partition("/")[0]
+        media.kind = _MEDIA_KINDS.get(media.mime) or _MEDIA_KINDS.get(family, "other")
     if media.data:
         media.data = media.data.replace("-", "+").replace("_", "/")  # Gemini's SDK is URL-safe
         media.data_url = f"data:{media.mime};base64,{media.data}"
-    for name in ("url", "data_url", "mime", "data"):  # a shape holds them all, or none
-        media.source.paths.pop(name, None)
+    for name in ("url", "data_url", "mime", "data"):  # a template holds them all, or none
+        media.paths.pop(name, None)
 
 
-def _arguments(use: ToolUse, losses: Losses) -> None:
-    if use.raw_arguments is None and not isinstance(use.arguments, dict | None):
+def full_name(namespace: str | None, name: str) -> str:
+    """A tool's name where there are no namespaces. `functions` is the default one."""
+    return name if namespace in (None, "functions") else f"{namespace}__{name}"
+
+
+def _tool_call(use: ToolUse) -> None:
+    use.name, use.namespace = full_name(use.namespace, use.name), None
+    if use.custom:
+        use.arguments = {"input": use.arguments or ""}
+    if not isinstance(use.arguments, dict | None):
         use.raw_arguments = (
             use.arguments if isinstance(use.arguments, str) else dumps(use.arguments)
         )
@@ -90,59 +101,65 @@ def _arguments(use: ToolUse, losses: Losses) -> None:
     elif not isinstance(use.arguments, dict):
         use.raw_arguments, use.arguments = None, {}
     if not isinstance(use.arguments, dict):
-        path = use.path("raw_arguments", "arguments")
-        losses.add(path, "invalid_arguments", "the arguments are not a JSON object")
+        reason = "the arguments are not a JSON object"
+        use.report("invalid_arguments", reason, "raw_arguments", "arguments")
 
 
-def _json_schema(node: Node, schema: str, openapi: str, losses: Losses) -> None:
-    if getattr(node, schema) is None and (given := getattr(node, openapi)) is not None:
-        if from_openapi(given):
-            losses.add(node.path(openapi), "schema", "JSON Schema has no propertyOrdering")
-        node.source.paths[schema] = node.source.paths.pop(openapi)
-        setattr(node, schema, given)
+def normalise_schemas(conversation: Conversation) -> None:
+    """Make the tools one list of plain functions, and every schema a JSON Schema."""
+    added = [item for item in conversation.messages if isinstance(item, Namespace)]
+    conversation.messages = [item for item in conversation.messages if item not in added]
+    offered = Toolset(conversation.tools + added)
+    conversation.tools = offered.nodes(Tool)
+    for node in offered.walk():
+        if isinstance(node, Foreign):
+            node.report("server_tool", "only function tools can be converted")
+        elif isinstance(node, Namespace) and node.name:
+            node.report("field", "the target has no namespaces, so each tool's name holds it")
+            for tool in node.nodes(Tool):
+                tool.name = full_name(node.name, tool.name)
+        elif isinstance(node, Tool) and node.custom:
+            properties = {"input": {"type": "string"}}
+            node.schema = {"type": "object", "properties": properties, "required": ["input"]}
+            reason = "it is now a function of one string, `input`, whose format nothing enforces"
+            node.report("schema", reason)
+        elif isinstance(node, Tool):
+            _from_openapi(node, "schema", "openapi")
+    _from_openapi(conversation, "answer_schema", "answer_openapi")
 
 
-def _tools(conversation: Conversation, losses: Losses) -> None:
-    for node in Toolset(tools=conversation.tools).nodes(Foreign):
-        losses.add(node.source.path, "server_tool", "only function tools can be converted")
-    conversation.tools = tools = conversation.nodes(Tool)
-    for tool in tools:
-        _json_schema(tool, "schema", "openapi", losses)
-        if conversation.choice == "validated":
-            tool.strict, tool.source.paths["strict"] = True, conversation.path("choice")
+def _from_openapi(node: Node, schema_field: str, openapi_field: str) -> None:
+    schema = getattr(node, openapi_field)
+    if schema is not None and getattr(node, schema_field) is None:
+        if from_openapi(schema):
+            node.report("schema", "JSON Schema has no propertyOrdering", openapi_field)
+        node.paths[schema_field] = node.paths.pop(openapi_field)
+        setattr(node, schema_field, schema)
+
+
+def _tool_choice(conversation: Conversation) -> None:
+    tools, allowed = conversation.nodes(Tool), conversation.allowed or []
     if conversation.choice == "validated":
         conversation.choice = "auto"
-    if (
-        conversation.choice == "required"
-        and conversation.allowed
-        and len(conversation.allowed) == 1
-    ):
-        conversation.source.paths["forced"] = conversation.path("allowed")
-        conversation.choice, conversation.forced, conversation.allowed = (
-            None,
-            conversation.allowed[0],
-            None,
-        )
-    if conversation.forced not in [None, *(tool.name for tool in tools)]:
-        losses.drop(conversation, "forced", reason="it names no function tool")
+        for tool in tools:
+            tool.strict, tool.paths["strict"] = True, conversation.path("choice")
+    elif conversation.choice == "required" and len(allowed) == 1:
+        conversation.forced, conversation.paths["forced"] = allowed[0], conversation.path("allowed")
+        conversation.choice = conversation.allowed = None
+    if all(tool.name != conversation.forced for tool in tools):
+        conversation.drop("forced", reason="it names no function tool")
     if not tools:
-        losses.drop(
-            conversation,
-            "choice",
-            "parallel",
-            reason="the target rejects it without function tools",
-        )
+        reason = "the target rejects it without function tools"
+        conversation.drop("choice", "parallel", reason=reason)
 
 
-def _answer(conversation: Conversation, losses: Losses) -> None:
-    _json_schema(conversation, "answer_schema", "answer_openapi", losses)
+def _answer(conversation: Conversation) -> None:
     if conversation.answer_schema is not None:
-        if not conversation.answer_name and conversation.answer_strict is None:
-            conversation.answer_strict = (
-                True  # only OpenAI names a schema, and only it may not enforce one
-            )
         conversation.answer = "json_schema"
+        # Only OpenAI names a schema, and only it may leave one unenforced.
+        if not conversation.answer_name and conversation.answer_strict is None:
+            conversation.answer_strict = True
     else:
-        losses.drop(conversation, "answer_name", "answer_description", "answer_strict")
+        conversation.drop("answer_name", "answer_description", "answer_strict")
         if conversation.answer == "json_schema":
-            losses.drop(conversation, "answer", reason="it names no schema")
+            conversation.drop("answer", reason="it names no schema")
