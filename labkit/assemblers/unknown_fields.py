@@ -41,6 +41,10 @@ _PAID = _words(
 )
 _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidates out")
 _TOKENS = _words("tokens? usage")
+_SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
+_COST = _words("costs? usd dollars spend charged?")
+# A quick test of JSON text for a key such as `usage`, `inputTokens` or `cost`.
+may_hold_usage = re.compile(rb'(?:oken|sage|ost|usd|Usd|USD|ollar|pend|harge)\w*+\\*"\s*:').search
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _NONZERO_TEXT = re.compile(r"\$?-?(?=[0.,]*[1-9])[\d,]*\.?\d+([eE][-+]?\d+)?").fullmatch
 
@@ -62,15 +66,11 @@ def _snake(path: str) -> str:
     return _WORD_START.sub("_", path.removesuffix("[]")).lower()
 
 
-def may_hold_usage(text: bytes) -> bool:
-    """A quick test of JSON text, which spares most of it the search."""
-    return b"oken" in text or b"usage" in text or b"Usage" in text
-
-
-def hidden_usage(value: Any, path: str) -> list[str]:
+def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
     """The paths of the usage objects in free-form data, or in JSON that a string holds.
 
     Any number may stand in such data, so only an object that counts both input and output is one.
+    With `costs`, for data that an agent's extension keeps, so is one that holds only a cost.
     """
     found, pending = [], [(value, path)]
     for value, path in pending:  # grows as it is read, so depth takes no recursion
@@ -85,8 +85,10 @@ def hidden_usage(value: Any, path: str) -> list[str]:
         elif isinstance(value, dict):
             holder = path.rpartition(".")[2]
             keys = (f"{holder}.{key}" for key, n in value.items() if n and _is_number(n))
-            counts = _snake(" ,".join(filter(is_named_as_count, keys)))
-            if _INPUT(counts) and _OUTPUT(counts) and _TOKENS(counts):
+            named = (key for key in keys if key.endswith(_SIDES) or is_named_as_count(key))
+            counts = _snake(" ,".join(named))
+            has_tokens = _INPUT(counts) and _OUTPUT(counts) and _TOKENS(counts)
+            if has_tokens or (costs and _COST(counts)):
                 found.append(path)
             pending += [(inner, f"{path}.{key}"[:MAX_PATH]) for key, inner in value.items()]
     return _shown(found)

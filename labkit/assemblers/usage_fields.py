@@ -1,17 +1,9 @@
 """The counts that labkit uses or ignores in each protocol, from data/usage-fields.toml."""
 
-from itertools import product
-
 from labkit.assemblers.unknown_fields import KnownFields, expand
 from labkit.records.resources import bundled, read_toml
 
 METRICS = "amazon-bedrock-invocationMetrics"  # Bedrock adds this key to any model's last event
-
-
-def under(heads: str, tails: str) -> str:
-    """Each of `tails` under each of `heads`, where a head of `.` is the top of the record."""
-    pairs = product(heads.split(), tails.split())
-    return " ".join(f"{head}.{tail}".lstrip(".") for head, tail in pairs) + " "
 
 
 def _known(table: dict[str, list[str]]) -> KnownFields:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from labkit.readers.fields import objects_at, text_at, value_at
 from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS, Block, BlockKind
-from labkit.records.jsontext import Json, dig, dumps, objects, string
+from labkit.records.jsontext import Json, dig, dumps
 from labkit.records.reply import Opaque, Reply, Text, ToolCall
 from labkit.records.resources import bundled, read_toml
 
@@ -165,10 +166,10 @@ def _tools(path: str, tool: Any, namespace: str | None = None) -> Iterator[Block
         yield Block("tools", "", path=path, marker=_marker(tool))
     elif members := list(_entries(tool, _TOOL_GROUP_KEYS)):
         for key, member in members:
-            yield from _tools(f"{path}.{key}", member, string(tool.get("name")))
+            yield from _tools(f"{path}.{key}", member, text_at(tool, "name"))
     else:
-        spec = dig(tool, "function") or dig(tool, "toolSpec") or dig(tool, "custom") or tool
-        name = qualified(namespace, string(dig(spec, "name")) or string(dig(tool, "type")))
+        spec = value_at(tool, "function", "toolSpec", "custom") or tool
+        name = qualified(namespace, text_at(spec, "name") or text_at(tool, "type"))
         value = canonical(tool)
         yield Block("tools", dumps(value), name, path=path, marker=_marker(tool), value=value)
 
@@ -191,8 +192,8 @@ def _message_part(speaker: BlockKind, path: str, key: str, part: Any, message: J
     block = _part(speaker, path, part)
     if speaker != "tool_result" or block.name:
         return block
-    name = string(message.get("name") or message.get("tool_name"))
-    return structs.replace(block, name=name, call_id=string(message.get("tool_call_id")))
+    name = text_at(message, "name", "tool_name")
+    return structs.replace(block, name=name, call_id=text_at(message, "tool_call_id"))
 
 
 def _part(speaker: BlockKind, path: str, part: Any) -> Block:
@@ -205,17 +206,17 @@ def _part(speaker: BlockKind, path: str, part: Any) -> Block:
     call, result = _under(value, _CALL_KEYS), _under(value, _RESULT_KEYS)
     if call or type.endswith(("_call", "tool_use")):
         call = call or (value if isinstance(value, dict) else {})
-        name = qualified(string(call.get("namespace")), string(call.get("name")) or type)
+        name = qualified(text_at(call, "namespace"), text_at(call, "name") or type)
         arguments = _under(call, ("arguments", "input", "args", "action"), object) or {}
         text = arguments if isinstance(arguments, str) else dumps(arguments)
         return Block("assistant", text, name, _call_id(call) or _call_id(value), **found)
     if result or type.endswith(("_output", "tool_result", "function_result")):
         result = result or value
         text, media = content_of(result)
-        name = string(dig(result, "name"))
+        name = text_at(result, "name")
         return Block("tool_result", text, name, _call_id(result), media, **found)
     text, media = content_of(value) if type != "redacted_thinking" else ("", 0)
-    if type in _THOUGHT_TYPES or dig(part, "thought") or dig(part, "reasoningContent"):
+    if type in _THOUGHT_TYPES or value_at(part, "thought", "reasoningContent"):
         speaker = "reasoning"
     elif type == "compaction":
         speaker = "summary"
@@ -270,6 +271,6 @@ def _is_media(part: Json) -> bool:
 
 
 def _marker(part: Any, *, nested: bool = True) -> str | None:
-    inner = objects(dig(part, "content") or dig(part, "output")) if nested else []
+    inner = objects_at(part, "content", "output") if nested else []
     marks = (dig(holder, key) for holder in (part, *inner) for key in _MARKER_KEYS)
-    return next((string(dig(mark, "ttl")) or "" for mark in marks if mark), None)
+    return next((text_at(mark, "ttl") or "" for mark in marks if mark), None)

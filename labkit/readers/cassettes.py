@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from labkit.readers.fields import moment
+from labkit.readers.fields import text_at, time_at, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.http import bytes_of, headers_of, if_billable, settled
 from labkit.records import Call
@@ -32,7 +32,7 @@ def read(file: File) -> Iterator[Call]:
     def cassette(document: Json) -> Iterator[Call]:
         if "when" in document:
             return _httpmock(document["when"], document["then"])
-        listed = document.get("interactions") or document.get("http_interactions") or []
+        listed = value_at(document, "interactions", "http_interactions") or []
         return file.entries(interaction, listed)
 
     def interaction(entry: Json) -> Iterator[Call]:
@@ -51,18 +51,18 @@ def read(file: File) -> Iterator[Call]:
 
 def _interaction(entry: Json) -> Iterator[Call]:
     request, response = entry["request"], entry["response"]
-    status = response.get("code") or response.get("status_code") or response["status"]
+    status = value_at(response, "code", "status_code") or response["status"]
     writer = "ruby-vcr" if "recorded_at" in entry else "vcrpy"
     call = Call(
         format="go-vcr" if "code" in response else writer,
-        method=string(request.get("method")),
+        method=text_at(request, "method"),
         url=string(request.get("uri") or request["url"]),
         request_headers=headers_of(request.get("headers")),
         request=_body(request),
         status=int(status["code"] if isinstance(status, dict) else status),
         headers=headers_of(response.get("headers")),
         body=_body(response),
-        started=moment(entry.get("recorded_at")),
+        started=time_at(entry, "recorded_at"),
         # go-vcr times the round trip, which ends with the headers, before the body is read.
         first_byte=_go_seconds(response.get("duration")),
     )
@@ -89,12 +89,12 @@ def _httpmock(when: Json, then: Json) -> Iterator[Call]:
         if "body_base64" in message:
             return bytes_of(message["body_base64"], encoded=True)
         encoded = message.get("body_encoding") == "base64"
-        return bytes_of(message.get("body") or message.get("json_body"), encoded=encoded)
+        return bytes_of(value_at(message, "body", "json_body"), encoded=encoded)
 
     call = Call(
         format="httpmock",
-        method=string(when.get("method")),
-        url=string(when.get("path")),
+        method=text_at(when, "method"),
+        url=text_at(when, "path"),
         request_headers=headers_of(when.get("header")),
         request=body(when),
         status=int(then.get("status") or 200),

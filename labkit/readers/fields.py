@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from labkit.assemblers.finish import FINISHES
-from labkit.assemblers.usage import check_total, count, total
+from labkit.assemblers.unknown_fields import KnownFields
+from labkit.assemblers.usage import as_count, check_total, total
 from labkit.readers.delimited import parse_time
 from labkit.records import Finish, Usage
-from labkit.records.jsontext import dig
+from labkit.records.jsontext import Json, dig, objects, string
 
 _FINISHES: dict[str, Finish] = {
     word.lower().replace("_", ""): finish
@@ -18,14 +19,65 @@ _FINISHES: dict[str, Finish] = {
 } | {"aborted": "incomplete"}
 
 
-def tokens(raw: Any, *paths: str) -> int | None:
-    """The count at the first of the dotted paths that is filled."""
+def value_at(record: Any, *paths: str) -> Any:
+    """The value at the first of the paths that is filled, or None.
+
+    A path is a key, or the keys of nested objects joined by dots.
+    """
     for path in paths:
-        if (value := dig(raw, *path.split("."))) is not None:
-            if (found := count(raw, path)) is None:
-                raise ValueError(f"`{path}` is {str(value)[:40]!r}, which is not a count")
-            return found
+        if value := _at(record, path):
+            return value
     return None
+
+
+def _at(record: Any, path: str) -> Any:
+    if isinstance(record, dict) and path in record:
+        return record[path]
+    return dig(record, *path.split(".")) if "." in path else None
+
+
+def text_at(record: Any, *paths: str) -> str | None:
+    return string(value_at(record, *paths))
+
+
+def objects_at(record: Any, *paths: str) -> list[Json]:
+    return objects(value_at(record, *paths))
+
+
+def time_at(record: Any, *paths: str) -> datetime | None:
+    return moment(value_at(record, *paths))
+
+
+def tokens(record: Any, *paths: str) -> int | None:
+    """The count at the first of the paths that has one, which may be zero."""
+    for path in paths:
+        if (value := _at(record, path)) is not None:
+            if (count := as_count(value)) is None:
+                raise ValueError(f"`{path}` is {str(value)[:40]!r}, which is not a count")
+            return count
+    return None
+
+
+class UsageFields(KnownFields):
+    """The keys of a format's usage object.
+
+    Each keyword names a count of `Usage`, and gives the paths that may hold it, the preferred one
+    first. `used` lists the other keys that the reader looks at.
+    """
+
+    def __init__(self, used: str = "", ignored: str = "", **counts: str) -> None:
+        super().__init__(" ".join([used, *counts.values()]), ignored)
+        self.counts = {name: paths.split() for name, paths in counts.items()}
+
+    def usage(self, raw: Any, *, among_others: bool = False) -> Usage:
+        """The counts, with the unknown ones as `unread`.
+
+        Where they stand `among_others` of a record, only a name such as `tokens` marks a count.
+        """
+        counts: Json = {name: tokens(raw, *paths) for name, paths in self.counts.items()}
+        usage = Usage(**counts)
+        usage.add_unread(*(self.strays(raw) if among_others else self.unread(raw)))
+        return usage
 
 
 def amount(value: Any, per: float = 1) -> float | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from labkit.readers.fields import amount, moment
+from labkit.readers.fields import amount, objects_at, text_at, time_at
 from labkit.readers.file import File, Json
 from labkit.readers.http import bytes_of, headers_of, if_billable, settled, socket_calls
 from labkit.records import Call, Origin
@@ -30,20 +30,20 @@ def _calls(entry: Json, origin: Origin) -> Iterator[Call]:
     receiving = amount(dig(entry, "timings", "receive"), 1000)
     call = Call(
         origin=origin,
-        method=string(request.get("method")),
+        method=text_at(request, "method"),
         url=string(request["url"]),
         request_headers=headers_of(request.get("headers")),
         request=_content(request.get("postData") or {}),
         status=status if status > 0 else None,
         headers=headers_of(response.get("headers")),
         body=_content(response.get("content") or {}),
-        started=moment(entry.get("startedDateTime")),
+        started=time_at(entry, "startedDateTime"),
         # Polly.JS books the whole call as waiting, which says nothing about the first byte.
         first_byte=max(0.0, duration - receiving) if duration and receiving else None,
         duration=duration,
         ended=None if status > 0 else "connect_failed",
     )
-    if messages := objects(entry.get("_webSocketMessages")):
+    if messages := objects_at(entry, "_webSocketMessages"):
         return socket_calls(call, _events(messages, "send"), _events(messages, "receive"))
     return if_billable(call)
 

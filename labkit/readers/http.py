@@ -14,12 +14,12 @@ from labkit.assemblers import interpret
 from labkit.assemblers.compression import decompressed
 from labkit.assemblers.endpoints import UNKNOWN
 from labkit.assemblers.exchange import POLL, path_of
-from labkit.readers.fields import elapsed, moment
+from labkit.readers.fields import elapsed, text_at, time_at, value_at
 from labkit.readers.file import MIB, File, Json
 from labkit.records import Call
 from labkit.records.card import printable
 from labkit.records.credentials import without_credentials
-from labkit.records.jsontext import dig, dumps, mend, string
+from labkit.records.jsontext import dig, dumps, mend
 
 _TERMINAL = ("response.completed", "response.failed", "response.incomplete", "error")
 _TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
@@ -36,7 +36,7 @@ def if_billable(call: Call) -> Iterator[Call]:
     call.url = call.url and mend(call.url)
     if call.started is None:
         with suppress(ValueError):  # cassette filters put words in place of dates
-            call.started = moment(call.headers.get("date"))
+            call.started = time_at(call.headers, "date")
     call = without_credentials(call)
     if interpret(call) or call.kind != "generation":
         yield call
@@ -102,9 +102,9 @@ def socket_calls(connection: Call, sent: list[Json], received: list[Json]) -> It
         request = bytes_of(requests[index]) if len(requests) == len(responses) else None
         call = replace(connection, protocol="responses", request=request, body=_lines(events))
         if len(responses) > 1:  # the connection's times are not those of any one call
-            start = moment(dig(events[-1], "response", "created_at"))
+            start = time_at(events[-1], "response.created_at")
             call.started, call.first_byte = start or call.started, None
-            call.duration = elapsed(start, moment(dig(events[-1], "response", "completed_at")))
+            call.duration = elapsed(start, time_at(events[-1], "response.completed_at"))
         yield from if_billable(call)
     yield from if_billable(replace(connection, method="GET", body=_lines(others)))
 
@@ -112,14 +112,14 @@ def socket_calls(connection: Call, sent: list[Json], received: list[Json]) -> It
 def _realtime(connection: Call, sent: list[Json], received: list[Json]) -> Iterator[Call]:
     """A row for each event that states a usage. The session's settings name the models."""
     query = parse_qs((connection.url or "").partition("?")[2])
-    model = next(iter(query.get("model") or query.get("deployment") or ()), None)
+    model = next(iter(value_at(query, "model", "deployment") or ()), None)
     transcriber, others = None, []
     for event in [*sent[:1], *received]:
-        session = event.get("session") or event.get("setup")
-        model = string(dig(session, "model")) or model
+        session = value_at(event, "session", "setup")
+        model = text_at(session, "model") or model
         settings = dig(session, "audio", "input", "transcription")
         settings = settings or dig(session, "input_audio_transcription")
-        transcriber = string(dig(settings, "model")) or transcriber
+        transcriber = text_at(settings, "model") or transcriber
         if event.get("type") == _TRANSCRIBED:
             kind, name = "audio", transcriber
         elif event.get("type") == "response.done" or event.get("usageMetadata"):

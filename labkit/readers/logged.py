@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from labkit.assemblers.errors import classify
-from labkit.readers.fields import elapsed, finish_of
+from labkit.readers.fields import elapsed, finish_of, text_at
 from labkit.records import Call, Error, Part, Reasoning, Reply, Text, ToolCall, Usage
 from labkit.records.jsontext import dumps, loads, objects, parse_arguments, string
 
@@ -93,6 +93,6 @@ def parts_of(content: Any) -> Iterator[Part]:
         if (kind := block.get("type")) in _TOOL_BLOCKS:
             arguments = block.get("input", block.get("arguments"))
             yield tool_call(block.get("name"), arguments, block.get("id"))
-        elif text := string(block.get("thinking") or block.get("text")):
+        elif text := text_at(block, "thinking", "text"):
             thought = kind in ("thinking", "reasoning", "summary_text") or block.get("thought")
             yield Reasoning(text) if thought else Text(text)

@@ -10,12 +10,12 @@ import msgspec
 from labkit.assemblers.errors import RETRYABLE, classify
 from labkit.assemblers.usage import total
 from labkit.readers import genai_names, otlp_events
-from labkit.readers.fields import amount, disjoint, elapsed, finish_of, tokens
+from labkit.readers.fields import amount, disjoint, elapsed, finish_of, objects_at, text_at, tokens
 from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import tool_call
 from labkit.readers.logs.cells import flattened
 from labkit.readers.nesting import Span, counted_once, lineages
-from labkit.readers.otlp_events import EPOCH, attributes, either, time_at
+from labkit.readers.otlp_events import EPOCH, attributes, either, unix_time
 from labkit.records import Call, Error, Finish, Origin, Pass, Reply, Usage
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, objects, string
@@ -115,7 +115,7 @@ def _spans(file: File, document: Json) -> Iterator[_Span]:
             raise Refusal(f"span format {version} is newer than this labkit reads; upgrade labkit")
         scopes = either(batch, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ()
         given = (
-            (raw, shared, string(dig(either(scope, "scope", "instrumentationLibrary"), "name")))
+            (raw, shared, text_at(either(scope, "scope", "instrumentationLibrary"), "name"))
             for scope in scopes
             for raw in scope.get("spans") or ()
         )
@@ -137,7 +137,7 @@ def _span(raw: Json, shared: Json, scope: str | None) -> _Span:
     }
     facts = shared | genai_names.facts_in(in_json | given)
     for edge in ("start", "end"):
-        facts[edge] = time_at(raw, f"{edge}Time") or EPOCH
+        facts[edge] = unix_time(raw, f"{edge}Time") or EPOCH
     if dig(raw, "status", "code") in (2, "STATUS_CODE_ERROR"):
         facts.setdefault("error", "error")
     span = _Span(
@@ -150,15 +150,13 @@ def _span(raw: Json, shared: Json, scope: str | None) -> _Span:
         unread=genai_names.KNOWN.strays(
             given
             | dict.fromkeys(texts)
-            | {"events": list(map(attributes, objects(raw.get("events"))))}
+            | {"events": list(map(attributes, objects_at(raw, "events")))}
         ),
         in_json=in_json,
     )
     if span.role == "tool":
-        name, failed = string(facts.get("tool")) or "unknown", "error" in facts
-        span.tool = ToolRun(
-            name, string(facts.get("tool_id")), facts["start"], facts["end"], failed
-        )
+        name, failed = text_at(facts, "tool") or "unknown", "error" in facts
+        span.tool = ToolRun(name, text_at(facts, "tool_id"), facts["start"], facts["end"], failed)
     elif "labkit.origin" in facts:
         span.call = _exported_call(span)
     elif span.role != "other" and "labkit.span" not in given:  # ours only repeat their attempts
@@ -193,7 +191,7 @@ def _timed(facts: Json, **fields: Any) -> Call:
 def _call(span: _Span) -> Call | None:
     facts = span.facts
     usage = Usage(**{name: tokens(facts, name) for name in genai_names.COUNTS})  # type: ignore[arg-type]
-    usage.input_uncached, usage.tier = tokens(facts, "input"), string(facts.get("tier"))
+    usage.input_uncached, usage.tier = tokens(facts, "input"), text_at(facts, "tier")
     counted = usage.input is not None or usage.output is not None
     if not counted and span.role != "inference":
         return None
@@ -208,18 +206,18 @@ def _call(span: _Span) -> Call | None:
     cacheable = kind == "generation" and (usage.input or 0) >= genai_names.LEAST_CACHED
     if cacheable and usage.cache_read is None and usage.cache_write is None:
         usage.add_caveat("no_cached_count")
-    answers = objects(loads(string(facts.get("messages")) or ""))
+    answers = objects(loads(text_at(facts, "messages") or ""))
     facts.setdefault("finish", answers[0].get("finish_reason") if answers else None)
-    reason, error = string(facts.get("finish")), _error(facts.get("error"))
+    reason, error = text_at(facts, "finish"), _error(facts.get("error"))
     if usage.output == 0 and finish_of(reason) in ("stop", "tool_calls"):
         usage.add_caveat("placeholder_output")
     reply = Reply(
-        model=string(facts.get("model")),
-        id=string(facts.get("response_id")),
+        model=text_at(facts, "model"),
+        id=text_at(facts, "response_id"),
         parts=tuple(
             tool_call(part.get("name"), part.get("arguments"), part.get("id"))
             for answer in answers[:1]
-            for part in objects(answer.get("parts"))
+            for part in objects_at(answer, "parts")
             if part.get("type") == "tool_call"
         ),
         finish="error" if error else finish_of(reason and reason.strip("[]\"' ")),
@@ -228,15 +226,15 @@ def _call(span: _Span) -> Call | None:
         error=error,
         streamed=facts.get("streamed") is True or "ttft" in facts,
     )
-    provider = re.sub(r"\.(chat|responses|messages)$", "", string(facts.get("provider")) or "")
-    host = string(facts.get("host"))
+    provider = re.sub(r"\.(chat|responses|messages)$", "", text_at(facts, "provider") or "")
+    host = text_at(facts, "host")
     return _timed(
         facts,
         origin="logged",
         kind=kind,
         reply=reply,
         provider=_PROVIDERS.get(provider.lower(), provider or None),
-        model=string(facts.get("requested_model")),
+        model=text_at(facts, "requested_model"),
         url=host if not host or "//" in host else f"//{host}",
         first_token=amount(facts.get("ttft")),
         call_id=f"{span.trace}:{reply.id or span.id}" if span.trace else None,
@@ -263,8 +261,8 @@ def _exported_call(span: _Span) -> Call:
     usage.usd_reported, usage.usd_upstream = (amount(own.get(k)) for k in MONEY_FIELDS)
     usage.passes = msgspec.json.decode(own.get("passes", "[]"), type=tuple[Pass, ...])
     reply = Reply(
-        model=string(own.get("model")),
-        id=string(own.get("response_id")),
+        model=text_at(own, "model"),
+        id=text_at(own, "response_id"),
         finish=own["finish"] if own.get("finish") in get_args(Finish) else "unknown",
         usage=None if usage == Usage() else usage,
         error=_error(own.get("error")),
@@ -272,16 +270,16 @@ def _exported_call(span: _Span) -> Call:
     )
     return _timed(
         span.facts,
-        kind=string(own.get("kind")) or "generation",
+        kind=text_at(own, "kind") or "generation",
         origin=msgspec.convert(own["origin"], Origin),
         reply=reply,
-        provider=string(own.get("provider")),
-        model=string(own.get("requested_model")),
+        provider=text_at(own, "provider"),
+        model=text_at(own, "requested_model"),
         url=own.get("host") and f"//{own['host']}",
         status=tokens(own, "status"),
         first_byte=amount(own.get("ttfb")),
         first_token=amount(own.get("ttft")),
-        call_id=string(own.get("call_id")) or f"{span.trace}:{span.id}",
+        call_id=text_at(own, "call_id") or f"{span.trace}:{span.id}",
         attempt_group=f"{span.trace}:{span.parent}",
         requests=tokens(own, "requests"),
         subscription=msgspec.convert(own.get("subscription"), bool | None),

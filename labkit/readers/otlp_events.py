@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.readers.fields import amount, disjoint, moment, tokens
+from labkit.readers.fields import amount, disjoint, text_at, time_at, tokens, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
 from labkit.records import Call, Usage
-from labkit.records.jsontext import dig, string
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CLAUDE_CODE = {
@@ -52,7 +51,7 @@ def _value(wrapped: Json | None) -> Any:
     return _value(next(iter(value.get("values") or ()), None)) if isinstance(value, dict) else value
 
 
-def time_at(holder: Json, name: str) -> datetime | None:
+def unix_time(holder: Json, name: str) -> datetime | None:
     """The time in a field such as `startTimeUnixNano`, given as "startTime"."""
     snake = re.sub("(?=[A-Z])", "_", name).lower()
     nanoseconds = int(either(holder, f"{name}UnixNano", f"{snake}_unix_nano") or 0)
@@ -69,7 +68,7 @@ def calls_in(file: File, document: Json) -> Iterator[Call]:
 
 def _calls(file: File, event: Json, shared: Json) -> Iterator[Call]:
     facts = shared | attributes(event)
-    name = facts.get("event.name") or event.get("eventName") or dig(event, "body", "stringValue")
+    name = facts.get("event.name") or value_at(event, "eventName", "body.stringValue")
     name = str(name).rpartition(".")[2]
     keys = _CODEX if name == "sse_event" else _CLAUDE_CODE
     if name not in _CALL_KEYS or facts.keys().isdisjoint(keys.values()):
@@ -77,24 +76,27 @@ def _calls(file: File, event: Json, shared: Json) -> Iterator[Call]:
         return
     usage = Usage(**{ours: tokens(facts, key) for ours, key in keys.items()})  # type: ignore[arg-type]
     usage.add_unread(*_CALL_KEYS[name].strays(facts))
-    usage.usd_reported, usage.speed = amount(facts.get("cost_usd")), string(facts.get("speed"))
-    usage.tier = string(facts.get("service_tier"))
+    usage.usd_reported, usage.speed = amount(facts.get("cost_usd")), text_at(facts, "speed")
+    usage.tier = text_at(facts, "service_tier")
     if usage.speed == "normal":
         usage.speed = "standard"
     if usage.cache_write and facts.get("cache_ttl") == "1h":
         usage.cache_write_1h = usage.cache_write
-    ended = time_at(event, "time") or moment(facts.get("event.timestamp"))
-    ended, seconds = ended or time_at(event, "observedTime"), amount(facts.get("duration_ms"), 1000)
-    session = string(facts.get("session.id") or facts.get("conversation.id"))
+    ended = unix_time(event, "time") or time_at(facts, "event.timestamp")
+    ended, seconds = (
+        ended or unix_time(event, "observedTime"),
+        amount(facts.get("duration_ms"), 1000),
+    )
+    session = text_at(facts, "session.id", "conversation.id")
     yield logged(
         facts.get("model"),
         disjoint(usage, tokens(facts, "tool_token_count")) if keys is _CODEX else usage,
         format="otlp-events",
         call_id=ended and f"event:{session}:{ended.timestamp()}:{usage.input}:{usage.output}",
         session=session,
-        user=string(facts.get("user.email") or facts.get("user.id") or facts.get("enduser.id")),
-        repo=string(facts.get("vcs.repository.name")),
-        branch=string(facts.get("vcs.ref.head.name")),
+        user=text_at(facts, "user.email", "user.id", "enduser.id"),
+        repo=text_at(facts, "vcs.repository.name"),
+        branch=text_at(facts, "vcs.ref.head.name"),
         subscription=str(facts.get("auth_mode")).lower() == "chatgpt" or None,
         started=ended and ended - timedelta(seconds=seconds or 0),
         duration=seconds,

@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from labkit.readers.tokens import PER_LETTER, weight
-from labkit.readers.tools import describe, server_of
+from labkit.readers.tools import SCRIPTS, describe, server_of
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import mend
@@ -65,7 +65,8 @@ class Measurer(Struct):
             size += _AROUND_A_CALL + len(name) * PER_LETTER
             logged = [run for run in runs if run.id == block.call_id]
             run = self._runs[tool] = logged[0] if logged else ToolRun(name)
-            if not run.detail:
+            # A script's run may have been named for what it ran, and so be described already.
+            if not run.detail and (run.name == name or name not in SCRIPTS):
                 describe(run, block.text, opencode=self.opencode)
             if detail or run.name == "apply_patch":
                 name = "apply_patch"

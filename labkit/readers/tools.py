@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
+from labkit.readers.fields import text_at, value_at
 from labkit.readers.logged import HOME
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, loads, mend, string
+from labkit.records.jsontext import dig, loads, mend
 from labkit.records.masking import mask_secrets
 
 LONGEST_DETAIL = 200
@@ -26,15 +27,20 @@ _ASKS = re.compile(
 _FILE_TOOLS = re.compile("Read|Write|(?:Multi|Notebook)?Edit|apply_patch")
 _TIMEOUT = re.compile(r'\b(?:timeout|timeout_ms|yield_time_ms)"?: *"?(\d{1,12})')
 # The arguments that say what a tool call is about, most telling first.
-_SUBJECTS = (
+_SUBJECTS = (  # noqa: SIM905
     "file_path filePath absolute_path notebook_path url command cmd pattern query path dir_path "
     "subagent_type agent_name skill description"
-)
+).split()
 _ARGUMENTS: Any = msgspec.json.Decoder(
-    msgspec.defstruct("Arguments", [(name, Any, None) for name in _SUBJECTS.split()], gc=False)
+    msgspec.defstruct("Arguments", [(name, Any, None) for name in _SUBJECTS], gc=False)
 )
-_SCRIPT_CALL = re.compile(r"\btools\.([\w.]+)\(([^)\n]*)")
-_SCRIPT_COMMAND = re.compile(r'\bcmd"?: *("(?:[^"\\]|\\.)*")')
+_SCRIPT_CALL = re.compile(r"\btools\.([\w.]+)\(")
+# A key or a variable of JavaScript, with the string that it is given in any kind of quotes.
+_NAMED_STRING = re.compile(
+    r"""\b(\w++)["']?\s*+[:=]\s*+"""
+    r"""("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|`(?!\$\{)(?:[^`\\]++|\\.)*+`)"""
+)
+_COMMAND_VARIABLE = re.compile(r"""\bcmd["']?: *(\w+)""")
 # In a script or in JSON a line ends in `\n`, and a backslash in a name is doubled.
 _PATCHED = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ((?:\\\\|[^\n\\\"]|\\(?![nr]))+)")
 _is_absolute = re.compile(r"/|[\w+]+:/").match
@@ -71,11 +77,12 @@ def describe(run: ToolRun, arguments: str, *, opencode: bool = False) -> None:
     if patch := files_of_patch(run.name, arguments):
         run.name, run.detail = "apply_patch", detail_of(patch[0][0])
         return
-    if run.name in SCRIPTS and (inner := _SCRIPT_CALL.search(arguments)):
-        command = _SCRIPT_COMMAND.search(arguments, inner.start())
-        run.name = f"mcp__{inner[1].replace('.', '__')}" if "." in inner[1] else inner[1]
-        arguments = str((command and loads(command[1])) or inner[2])
-    run.detail = detail_of(_subject(arguments))
+    if run.name in SCRIPTS and (script := _script_in(arguments)):
+        if inner := _SCRIPT_CALL.search(script):
+            run.name = f"mcp__{inner[1].replace('.', '__')}" if "." in inner[1] else inner[1]
+        run.detail = detail_of(inner and _subject_of_script(script))
+    else:
+        run.detail = detail_of(_subject(arguments))
     run.server = run.server or server_of(run.name, opencode=opencode)
 
 
@@ -130,6 +137,19 @@ def _subject(arguments: str) -> Any:
         return arguments
 
 
+def _script_in(arguments: str) -> str | None:
+    """A script comes bare or in JSON. Some agents' `exec` takes a command in JSON instead."""
+    given = loads(arguments)
+    return text_at(given, "code", "script", "input") if isinstance(given, dict) else arguments
+
+
+def _subject_of_script(script: str) -> Any:
+    """The first command that a script spells out, or else a file, a URL or the like."""
+    strings = dict(reversed(_NAMED_STRING.findall(script)))
+    quoted = value_at(strings, "cmd", *_COMMAND_VARIABLE.findall(script), *_SUBJECTS)
+    return quoted and (loads(quoted) or re.sub(r"""\\(["'`$\\])""", r"\1", quoted[1:-1]))
+
+
 def detail_of(subject: Any) -> str | None:
     """The start of a file's name, a URL or a command, without the shell that runs it."""
     if isinstance(subject, list):
@@ -162,7 +182,7 @@ def is_opencode(tools: Iterable[str | None]) -> bool:
 
 def outcome_of_response(tool: str, status: object, response: Any) -> str | None:
     """For Gemini CLI and Qwen Code, whose `status` may call a nonzero exit a success."""
-    text = string(dig(response, "error") or dig(response, "output")) or ""
+    text = text_at(response, "error", "output") or ""
     if not dig(response, "error") and status not in ("error", "cancelled"):
         return "failed" if outcome_of(tool, text, error=None) == "failed" else "ok"
     outcome = outcome_of(tool, text, error=True)

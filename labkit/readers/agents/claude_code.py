@@ -25,26 +25,24 @@ from labkit.readers.agents.claude_totals import COMPACTED, Totals, maker_of
 from labkit.readers.agents.lines import Count, Counts, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.blocks import content_of
-from labkit.readers.fields import finish_of
+from labkit.readers.fields import finish_of, text_at
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import bracket, parts_of, repo_of, unknown_message
 from labkit.records import COUNTS, Call, Reply, Usage
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, string
 
-# Text of the conversation and of tools. A subagent's usage in a tool's result is a repeat.
-_CONTENT = (
-    "toolUseResult tool_use_result attachment rendered snapshot shape params data content "
-    "structured_output permission_denials cacheControl toolUseResultMeta hookInfos "
-    "origin permissionDecision userType entrypoint"
-)
+# Most that is ignored is the text of the conversation and of tools. A subagent's usage in a tool's
+# result is a repeat.
 KNOWN = KnownFields(
     used="usage.* message.usage.* modelUsage* model_usage_since_last_result* "
     "totalCostUSD total_cost_usd",
-    ignored=" ".join(f"{key} {key}.*" for key in _CONTENT.split())
-    + " message.content* message.context_management* message.diagnostics* event.* rate_limit_info*"
-    " compactMetadata* compact_metadata* microcompactMetadata* thinkingMetadata* subagent_stats*"
-    " estimated_tokens estimated_tokens_delta lastPrompt",
+    ignored="{toolUseResult,tool_use_result,attachment,rendered,snapshot,shape,params,data}{,.*} "
+    "{content,structured_output,permission_denials,cacheControl,toolUseResultMeta}{,.*} "
+    "{hookInfos,origin,permissionDecision,userType,entrypoint}{,.*} "
+    "message.{content,context_management,diagnostics}* event.* rate_limit_info* "
+    "compactMetadata* compact_metadata* microcompactMetadata* thinkingMetadata* subagent_stats* "
+    "estimated_tokens estimated_tokens_delta lastPrompt",
 )
 _SYNTHETIC = "<synthetic>"  # the model of the client's own words, such as an error notice
 _OWN_TYPES = [
@@ -131,11 +129,12 @@ def matches(record: Json) -> bool:
 
 
 def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
-    description = _description(file)
-    spawner = string(description.get("toolUseId"))
-    session = _Session(file, History(transcript, spawner) if transcript else None)
+    description = {}  # of a subagent: its type, and the tool call that started it
+    if file.path.name.startswith("agent-"):
+        description = file.beside(file.path.name.partition(".")[0] + ".meta.json")
+    session = _Session(file, transcript and History(transcript, text_at(description, "toolUseId")))
     _LINES.read(file, session.add, check=not transcript)
-    yield from session.calls(string(description.get("agentType")) or SUBAGENT)
+    yield from session.calls(text_at(description, "agentType") or SUBAGENT)
 
 
 class _Answer(Struct, gc=False):
@@ -261,9 +260,7 @@ class _Session(Struct):
             if block.type == "tool_use":
                 call.tool_call_count = (call.tool_call_count or 0) + 1
                 if block.name in ("Task", "Agent"):
-                    self.agent_types[block.id] = string(
-                        dig(loads(bytes(block.input)), "subagent_type")
-                    )
+                    self.agent_types[block.id] = text_at(loads(bytes(block.input)), "subagent_type")
                 if not self.file.counts_only:
                     self.tools[block.id] = run = ToolRun(block.name or "", block.id, line.timestamp)
                     call.tool_runs += (run,)
@@ -303,13 +300,6 @@ def _blocks(message: _Message) -> list[Content]:
     if isinstance(message.content, str):
         return [Content(text=Raw(strict_json(message.content)))]
     return message.content or []
-
-
-def _description(file: File) -> Json:
-    """A subagent's type and the tool call that started it, from the small file beside its log."""
-    if file.path.name.startswith("agent-"):
-        return file.beside(file.path.name.partition(".")[0] + ".meta.json")
-    return {}
 
 
 def _note_limit(call: Call, notice: _Line) -> None:

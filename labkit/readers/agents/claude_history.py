@@ -15,6 +15,7 @@ from labkit.readers.agents.transcript import (
     request_in,
 )
 from labkit.readers.blocks import as_injected, content_of, kind_of_user_text
+from labkit.readers.fields import objects_at, text_at, value_at
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records.block import Block
 from labkit.records.jsontext import dig, loads, objects, string
@@ -86,7 +87,7 @@ class History(Struct):
         elif self.is_linked and _may_open(line) and line.uuid not in self.transcript.lines:
             self.transcript.begin(agent)
         return not (line.uuid or line.type in ("user", "assistant")) or self.transcript.move_to(
-            line.uuid, parent, agent
+            line.uuid, parent, agent, line.timestamp
         )
 
     def add_user(self, line: TextLine, content: list[Content]) -> None:
@@ -104,7 +105,7 @@ class History(Struct):
         if request and not (request.asked and _is_own(line)):
             request.cause = request.cause or self.spawner or line.parent_tool_use_id
             self.interrupted, self.spawner = [transcript.line.request], None
-            transcript.start(request, line.timestamp)
+            transcript.start(request)
 
     def add_other(self, line: TextLine) -> None:
         transcript, head = self.transcript, line.shape or line.attachment
@@ -117,13 +118,13 @@ class History(Struct):
             for id in dig(line.microcompactMetadata, "compactedToolIds") or ():
                 transcript.rewrite(Block("tool_result", CLEARED, None, id))
         elif head and (line.shape or head.get("type") == "prompt_snapshot"):
-            text = content_of(head.get("system") or head.get("systemPrompt"))[0]
-            tools = [tool.get("schema", tool) for tool in objects(head.get("tools"))]
+            text = content_of(value_at(head, "system", "systemPrompt"))[0]
+            tools = [tool.get("schema", tool) for tool in objects_at(head, "tools")]
             transcript.define(text, objects(tools))
         elif head and (line.rendered or head.get("type") == "queued_command"):
             text, media = content_of(line.rendered or head.get("prompt"))
-            block = Block("injected", text, string(head.get("type")), media=media)
-            transcript.enter([block], string(head.get("filename") or head.get("path")))
+            block = Block("injected", text, text_at(head, "type"), media=media)
+            transcript.enter([block], text_at(head, "filename", "path"))
 
 
 def _said(line: TextLine, block: Content) -> Block:

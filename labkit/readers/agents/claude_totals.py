@@ -4,28 +4,24 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import read_usage
-from labkit.readers.fields import amount, tokens
+from labkit.readers.fields import UsageFields, amount, text_at
 from labkit.readers.file import Json
 from labkit.readers.logged import logged
 from labkit.records import INPUTS, Call, Usage
 from labkit.records.call import STATED_TOTAL
-from labkit.records.jsontext import string
 
 COMPACTED = "compact_boundary"
-_MODEL_COUNTS = {
-    "input_uncached": "inputTokens",
-    "cache_read": "cacheReadInputTokens",
-    "cache_write": "cacheCreationInputTokens",
-    "cache_write_1h": "cacheCreationEphemeral1hInputTokens",
-    "output": "outputTokens",
-    "reasoning": "thinkingTokens",
-    "web_searches": "webSearchRequests",
-}
-_MODEL_USAGE = KnownFields(
-    " ".join(_MODEL_COUNTS.values()) + " costUSD",
-    "cacheCreationEphemeral5mInputTokens",
+_MODEL_USAGE = UsageFields(
+    used="costUSD",
+    ignored="cacheCreationEphemeral5mInputTokens",
+    input_uncached="inputTokens",
+    cache_read="cacheReadInputTokens",
+    cache_write="cacheCreationInputTokens",
+    cache_write_1h="cacheCreationEphemeral1hInputTokens",
+    output="outputTokens",
+    reasoning="thinkingTokens",
+    web_searches="webSearchRequests",
 )
 
 
@@ -46,10 +42,9 @@ class Totals(Struct):
         self.lacks_a_compaction = line.get("subtype") == COMPACTED
         by_model = line.get("modelUsage") or {}
         for name, counts in by_model.items():
-            stated: Json = {ours: tokens(counts, key) for ours, key in _MODEL_COUNTS.items()}
-            usage = Usage(**stated, usd_reported=amount(counts.get("costUSD")))
-            usage.add_unread(*_MODEL_USAGE.unread(counts))
-            name = string(counts.get("canonicalModel")) or name.removesuffix("[1m]")
+            usage = _MODEL_USAGE.usage(counts)
+            usage.usd_reported = amount(counts.get("costUSD"))
+            name = text_at(counts, "canonicalModel") or name.removesuffix("[1m]")
             self._keep(line, name, usage, time)
         whole = read_usage("anthropic", line.get("usage"))
         if whole and not by_model:
@@ -60,7 +55,7 @@ class Totals(Struct):
 
     def _keep(self, line: Json, model: str | None, usage: Usage, time: datetime | None) -> None:
         """A total replaces the one before, unless it has fallen or stands on the same line."""
-        session = string(line.get("sessionId") or line.get("session_id"))
+        session = text_at(line, "sessionId", "session_id")
         name = f"total:{session}:{model}"
         restarts = self._restarts.setdefault(name, 0)
         if (before := self.latest.get(f"{name}:{restarts}")) and (old := before.reply.usage):

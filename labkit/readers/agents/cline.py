@@ -6,21 +6,42 @@ from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.cline_history import REPLIES, History
 from labkit.readers.agents.transcript import Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
-from labkit.readers.fields import amount, disjoint, moment, tokens
+from labkit.readers.fields import (
+    UsageFields,
+    amount,
+    disjoint,
+    moment,
+    objects_at,
+    text_at,
+    time_at,
+    value_at,
+)
 from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import logged, parts_of, repo_of
 from labkit.readers.tools import outcome_of
 from labkit.records import Call, Usage
 from labkit.records.call import UNLOGGED, ToolRun
-from labkit.records.jsontext import dig, loads, objects, string
+from labkit.records.jsontext import dig, loads, string
 
 KNOWN = KnownFields(
     "text contextCondense.cost messages[].metrics.*",
     "contextCondense.*Tokens contextTruncation* messages[].content[]* messages[].metadata.*",
 )
-_TASK_COUNTS = ("tokensIn", "cacheReads", "cacheWrites", "tokensOut")
-_SESSION_COUNTS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
-_USAGE = KnownFields(" ".join([*_TASK_COUNTS, *_SESSION_COUNTS, "cost"]), "retryStatus*")
+_TASK_USAGE = UsageFields(
+    used="cost",
+    ignored="retryStatus*",
+    input_uncached="tokensIn",
+    cache_read="cacheReads",
+    cache_write="cacheWrites",
+    output="tokensOut",
+)
+_SESSION_USAGE = UsageFields(
+    used="cost",
+    input_uncached="inputTokens",
+    cache_read="cacheReadTokens",
+    cache_write="cacheWriteTokens",
+    output="outputTokens",
+)
 _SUMS = ("deleted_api_reqs", "subagent_usage")  # of calls that have no message of their own
 # `openai` is any server that speaks OpenAI's protocol, so the model must tell who sold it.
 _PROVIDERS = {"openai": None, "openai-compatible": None, "openai-native": "openai"}
@@ -44,7 +65,7 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
         if "messages" in entry:
             yield from _session(file, entry, transcript)
             return
-        kind, call = str(entry.get("say") or entry.get("ask")), _task_call(entry, task)
+        kind, call = str(value_at(entry, "say", "ask")), _task_call(entry, task)
         if call and not call.reply.usage:
             uncounted, call = call if kind == "api_req_started" else None, None
         elif call or kind in REPLIES:
@@ -58,9 +79,9 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
 
 
 def _task_call(entry: Json, task: str | None) -> Call | None:
-    provider, said = string(dig(entry, "modelInfo", "providerId")), entry.get("say")
+    provider, said = text_at(entry, "modelInfo.providerId"), entry.get("say")
     if said in ("api_req_started", "api_req_finished", *_SUMS):
-        if not isinstance(counts := loads(string(entry.get("text")) or ""), dict):
+        if not isinstance(counts := loads(text_at(entry, "text") or ""), dict):
             raise ValueError(f"the text of `{said}` is not a JSON object")
         usage = _task_usage(counts, provider)
     elif charge := amount(dig(entry, "contextCondense", "cost")):
@@ -84,40 +105,40 @@ def _session(file: File, session: Json, transcript: Transcript | None) -> Iterat
     """Where a turn's earlier answers have no counts, its last one has their sum."""
     if str(session["version"]) != "1":
         raise Refusal(f"only version 1 of Cline's sessions is read, not {session['version']!r:.20}")
-    name, is_lead = string(session["sessionId"]), session.get("agent") in (None, "lead")
+    name = string(session["sessionId"])
+    agent = None if session.get("agent") in (None, "lead") else name
     uncounted: list[Json] = []
     runs: dict[object, ToolRun] = {}
     # `ID/ID.json` names the folder of a session and of its subagents, and its first model.
     manifest = file.beside(f"{file.path.parent.name}.json")
     model = {"id": manifest.get("model"), "provider": manifest.get("provider")}
-    folder = string(manifest.get("workspace_root") or manifest.get("cwd"))
+    folder = text_at(manifest, "workspace_root", "cwd")
 
     def calls(message: Json) -> Iterator[Call]:
         nonlocal model
-        time = moment(message.get("ts"))
-        for block in objects(message.get("content")):
+        time = time_at(message, "ts")
+        for block in objects_at(message, "content"):
             if block.get("type") == "tool_use":
                 runs[block.get("id")] = ToolRun(
-                    string(block.get("name")) or "", string(block.get("id")), time
+                    text_at(block, "name") or "", text_at(block, "id"), time
                 )
             elif run := runs.get(block.get("tool_use_id")):
                 text = content_of(block.get("content"))[0]
                 run.end(time, outcome_of(run.name, text, error=bool(block.get("is_error"))))
         if transcript:
-            transcript.move_to(agent=None if is_lead else name)
-            transcript.measure.time = time
+            transcript.move_to(agent=agent, time=time)
         if message.get("role") == "assistant":
             model = message.get("modelInfo") or model
             uncounted.append(message)
             if message.get("metrics"):
                 counts = {"cacheWriteTokens": 0} | message["metrics"]  # it leaves zeros out
-                yield answered(disjoint(_usage(counts, _SESSION_COUNTS)))
+                yield answered(disjoint(_usage(counts, _SESSION_USAGE)))
         elif transcript:
-            transcript.add_message(blocks_of_message(message), time)
+            transcript.add_message(blocks_of_message(message))
 
     def answered(usage: Usage | None) -> Call:
         answers, uncounted[:] = list(uncounted), []
-        last, provider = answers[-1], string(model.get("provider"))
+        last, provider = answers[-1], text_at(model, "provider")
         call = logged(
             model.get("id"),
             usage,
@@ -126,9 +147,9 @@ def _session(file: File, session: Json, transcript: Transcript | None) -> Iterat
             session=name,
             project=folder,
             repo=repo_of(folder),
-            agent=None if is_lead else name,
+            agent=agent,
             requests=len(answers),
-            started=moment(last.get("ts")),
+            started=time_at(last, "ts"),
         )
         call.reply.parts = tuple(part for each in answers for part in parts_of(each.get("content")))
         call.tool_runs = tuple(runs[tool.id] for tool in call.reply.tool_calls if tool.id in runs)
@@ -141,16 +162,14 @@ def _session(file: File, session: Json, transcript: Transcript | None) -> Iterat
         yield answered(None)
 
 
-def _usage(counts: Json, keys: tuple[str, ...]) -> Usage:
-    prompt, read, write, output = (tokens(counts, key) for key in keys)
-    usage = Usage(input_uncached=prompt, cache_read=read, cache_write=write, output=output)
+def _usage(counts: Json, fields: UsageFields) -> Usage:
+    usage = fields.usage(counts)
     usage.usd_reported = amount(counts.get("cost")) or None
-    usage.add_unread(*_USAGE.unread(counts))
     return usage
 
 
 def _task_usage(counts: Json, provider: str | None) -> Usage:
-    usage = _usage(counts, _TASK_COUNTS)
+    usage = _usage(counts, _TASK_USAGE)
     # Roo, which names the protocol, counts cached tokens inside the input, but did not always.
     if "apiProtocol" in counts or provider in _CACHED_INSIDE:
         return disjoint(usage)

@@ -10,13 +10,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from labkit.readers.agents.transcript import Transcript, asking
-from labkit.readers.fields import moment
+from labkit.readers.fields import moment, text_at
 from labkit.readers.file import Json
 from labkit.readers.tools import outcome_of, runs_commands
 from labkit.records import Call
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dumps, loads, string
+from labkit.records.jsontext import dumps, loads
 
 # The screen's names for tools, and the model's.
 _TOOLS = {
@@ -46,46 +46,41 @@ class History(Struct):
     transcript: Transcript
     call: Call | None = None
     open: list[ToolRun] = []
-    place: int = 0  # in the history that Cline sends, of the message being read
-    places: dict[int, int] = {}  # of each entry
+    time: datetime | None = None  # of the entry being read
+    places: list[int] = []  # of each line, in the history that Cline sends
     deleted: object = None  # the range of places that Cline has cut from that history
 
     def add(self, entry: Json, kind: str, call: Call | None) -> None:
         """`call` is the one that this entry shows to have been made, if any."""
-        transcript, text, time = (
-            self.transcript,
-            string(entry.get("text")) or "",
-            moment(entry["ts"]),
-        )
-        self._move_on(time)
+        transcript, text = self.transcript, text_at(entry, "text") or ""
+        self.time = moment(entry["ts"])
+        self._move_to(self.places[-1] if self.places else 0)
         if kind in ("task", "user_feedback") or (kind == "text" and len(self.places) == 1):
-            transcript.start(asking(text or "(an attachment)"), time)
+            transcript.start(asking(text or "(an attachment)"))
         elif kind == "api_req_started":
-            self._prompt(entry, string(loads(text).get("request")) or "", time)
+            self._prompt(entry, text_at(loads(text), "request") or "")
         if call and call.kind == "generation":
-            self.call, self.place = call, self.place + 1
-            self._move_on(time)
+            self.call = call
+            self._move_to(self.places[-1] + 1)
             transcript.reply(call, [])
         if kind in REPLIES and text and self.call:
             transcript.reply(self.call, [self._said(self.call, kind, text)])
 
-    def _move_on(self, time: datetime | None) -> None:
-        self.places[line := len(self.places)] = self.place
-        self.transcript.move_to(line)
-        self.transcript.measure.time = time
+    def _move_to(self, place: int) -> None:
+        self.transcript.move_to(len(self.places), time=self.time)
+        self.places.append(place)
 
-    def _prompt(self, entry: Json, text: str, time: datetime | None) -> None:
+    def _prompt(self, entry: Json, text: str) -> None:
         if (deleted := entry.get("conversationHistoryDeletedRange")) and deleted != self.deleted:
             first, last = self.deleted = deleted
-            kept = [line for line, place in self.places.items() if not first <= place <= last]
+            kept = [line for line, place in enumerate(self.places) if not first <= place <= last]
             self.transcript.compact([], kept)
-        self.place = entry.get("conversationHistoryIndex", self.place) + 1
-        self._move_on(time)
+        self._move_to(entry.get("conversationHistoryIndex", self.places[-1]) + 1)
         sections = filter(None, map(str.strip, _SECTION.split(text)))
-        self.transcript.enter([self._block(section, time) for section in sections])
+        self.transcript.enter(map(self._block, sections))
         self.call, self.open = None, []
 
-    def _block(self, text: str, time: datetime | None) -> Block:
+    def _block(self, text: str) -> Block:
         if typed := _TYPED.fullmatch(text):
             return Block("user", typed[2].strip())
         if not (result := _RESULT.match(text)):
@@ -94,8 +89,8 @@ class History(Struct):
         run = next(iter(named or [run for run in self.open if run.name == result[1]]), None)
         if run:
             self.open.remove(run)
-            run.end(time, _outcome(run.name, text[result.end() :]))
-        return Block("tool_result", text, result[1], run.id if run else None)
+            run.end(self.time, _outcome(run.name, text[result.end() :]))
+        return Block("tool_result", text, result[1], run and run.id)
 
     def _said(self, call: Call, kind: str, text: str) -> Block:
         if kind in _WORDS:

@@ -10,11 +10,10 @@ import msgspec
 from msgspec import Struct, field
 
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.codex_items import History, Tools
 from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
-from labkit.readers.fields import disjoint
+from labkit.readers.fields import disjoint, text_at, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.logged import add_caveat, bracket, logged, parts_of, repo_of
 from labkit.records import Call, Part, Usage
@@ -25,23 +24,18 @@ _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "token_u
 _TOOL_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _TURN_EDGES = ("task_started", "task_complete", "turn_aborted")
 _NO_NEW_TEXT = ("token_count", "agent_message", "agent_reasoning", "patch_apply_end")
-_LANES = 8
-_COUNTS = (
-    "input_tokens cached_input_tokens cache_write_input_tokens output_tokens "
-    "reasoning_output_tokens total_tokens"
-)
+_PARENT = "source.subagent.thread_spawn.parent_thread_id"
+_LANES = 8  # running totals that may alternate in one file
+_COUNTS = "{input,cached_input,cache_write_input,output,reasoning_output,total}_tokens"
 _USAGE = KnownFields(_COUNTS)
-_HOLDERS = "usage info.last_token_usage info.total_token_usage turn_token_usage thread_token_usage"
-_IGNORED = (
-    "content* output* arguments* action* tools* item* state* result* changes* invocation* "
-    "replacement_history* latest_token_usage_record* truncation_policy* dynamic_tools* "
-    "final_output_json_schema* input input.* encrypted_content* summary* message* "
-    "last_agent_message* stdout* stderr* aggregated_output* formatted_output* name* phase* "
-    "rate_limits.credits.balance"
-)
 KNOWN = KnownFields(
-    used=under(under("payload", _HOLDERS), _COUNTS),
-    ignored=under("payload", _IGNORED) + "metadata.fallback_token_limit_override",
+    used="payload.{usage,info.last_token_usage,info.total_token_usage,turn_token_usage,"
+    "thread_token_usage}." + _COUNTS,
+    ignored="payload.{content,output,arguments,action,tools,item,state,result,changes}* "
+    "payload.{invocation,replacement_history,latest_token_usage_record,truncation_policy}* "
+    "payload.{dynamic_tools,final_output_json_schema,encrypted_content,summary,message}* "
+    "payload.{last_agent_message,stdout,stderr,aggregated_output,formatted_output,name,phase}* "
+    "payload.{input,input.*,rate_limits.credits.balance} metadata.fallback_token_limit_override",
 )
 Numbers = list[int]  # input, of it cached and written, output, and of it reasoning
 
@@ -123,7 +117,7 @@ def matches(record: Json) -> bool:
 
 
 def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
-    rollout = _Rollout(file, History(transcript) if transcript else None)
+    rollout = _Rollout(file, transcript and History(transcript))
     _LINES.read(file, rollout.add, check=not transcript)
     rollout.end_turn()
     if rollout.compacted and not rollout.has_records:
@@ -190,8 +184,7 @@ class _Rollout(Struct):
         elif kind == "session_meta":  # a fork goes on to replay its ancestors', the oldest last
             meta = line.whole("payload") or {}
             self.meta, self.opened, self.labels = self.meta or meta, self.opened or meta, None
-            spawner = dig(meta, "source", "subagent", "thread_spawn", "parent_thread_id")
-            self.family = string(meta.get("forked_from_id") or spawner or meta.get("id"))
+            self.family = text_at(meta, "forked_from_id", _PARENT, "id")
         elif kind == "turn_context":
             self.context, self.labels = line.whole("payload") or {}, None
             self.tier = string(self.context.get("service_tier", self.tier))
@@ -240,7 +233,7 @@ class _Rollout(Struct):
                 answer.runs.append(run)
         elif kind == "reasoning" or payload.role == "assistant":
             if item:
-                answer.parts += parts_of(item.get("summary") or item.get("content"))
+                answer.parts += parts_of(value_at(item, "summary", "content"))
         else:
             if item:
                 self.tools.finish(item, time)
@@ -335,17 +328,17 @@ class _Rollout(Struct):
 
 def _labels(meta: Json, context: Json) -> Json:
     spawned = dig(meta, "source", "subagent")
-    project = string(meta.get("cwd") or context.get("cwd"))
-    role = dig(spawned, "thread_spawn", "agent_role") or meta.get("agent_role")
-    role = string(role) or string(spawned) or string(dig(spawned, "other"))
+    project = text_at(meta, "cwd") or text_at(context, "cwd")
+    role = text_at(meta, "source.subagent.thread_spawn.agent_role", "agent_role")
+    role = role or string(spawned) or text_at(spawned, "other")
     return {
-        "provider": string(meta.get("model_provider")) or "openai",
-        "session": string(dig(spawned, "thread_spawn", "parent_thread_id") or meta.get("id")),
-        "agent": string(meta.get("id")) if spawned else None,
+        "provider": text_at(meta, "model_provider") or "openai",
+        "session": text_at(meta, _PARENT, "id"),
+        "agent": text_at(meta, "id") if spawned else None,
         "agent_type": role or (SUBAGENT if spawned else None),
         "project": project,
-        "repo": repo_of(string(dig(meta, "git", "repository_url")) or project),
-        "branch": string(dig(meta, "git", "branch")),
+        "repo": repo_of(text_at(meta, "git.repository_url") or project),
+        "branch": text_at(meta, "git.branch"),
     }
 
 

@@ -6,11 +6,11 @@ from msgspec import convert
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.codex import TokenUsage
+from labkit.readers.fields import text_at
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
 from labkit.records import COUNTS, Call, Usage
 from labkit.records.call import STATED_TOTAL
-from labkit.records.jsontext import string
 
 KNOWN = KnownFields("usage.*", "item.*")
 
@@ -27,7 +27,7 @@ def read(file: File) -> Iterator[Call]:
     def add(line: Json) -> None:
         nonlocal thread
         if line.get("type") == "thread.started":
-            thread = string(line.get("thread_id"))
+            thread = text_at(line, "thread_id")
         elif line.get("usage"):
             usage = convert(line["usage"], TokenUsage, strict=False).usage(line["usage"])
             held = totals.setdefault(thread, [])

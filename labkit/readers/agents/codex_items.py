@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript, request_in
 from labkit.readers.blocks import as_injected, blocks_of_message, content_of, qualified
-from labkit.readers.fields import moment
+from labkit.readers.fields import objects_at, text_at, time_at, value_at
 from labkit.readers.file import Json
 from labkit.readers.logged import parts_of, tool_call
 from labkit.readers.tools import SCRIPTS, describe, detail_of, outcome_of, runs_commands
 from labkit.records import Call, Reply, ToolCall
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, dumps, objects, string
+from labkit.records.jsontext import dig, dumps, string
 
 _Timed = tuple[Block, datetime | None]
 _COMPACT = "/compact"
@@ -54,11 +54,11 @@ def _content(value: Any) -> tuple[str, int]:
 def _tool_call(item: Json) -> ToolCall:
     name, id = item.get("name", "shell"), item.get("call_id")
     if item.get("type") == "custom_tool_call":
-        text = string(item.get("input")) or ""
+        text = text_at(item, "input") or ""
         part = ToolCall(string(name) or "", text, {"input": text}, string(id), custom=True)
     else:
-        part = tool_call(name, item.get("arguments") or item.get("action"), id)
-    part.namespace = string(item.get("namespace"))
+        part = tool_call(name, value_at(item, "arguments", "action"), id)
+    part.namespace = text_at(item, "namespace")
     return part
 
 
@@ -117,9 +117,9 @@ class Tools(Struct):
         name = _RAN.get(str(item.get("type")))
         if name is None or item.get("source") in ("user_shell", "userShell"):  # typed after `!`
             return
-        if server := string(item.get("server")):
-            name = f"mcp__{server}__{string(item.get('tool'))}"
-        subject = item.get("command") or item.get("query") or item.get("path")
+        if server := text_at(item, "server"):
+            name = f"mcp__{server}__{text_at(item, 'tool')}"
+        subject = value_at(item, "command", "query", "path")
         detail = detail_of(subject or next(iter(item.get("changes") or ()), None))
         if (run := self.runs.get(item.get("id")) or self._script_of(name, detail)) is None:
             return
@@ -129,12 +129,12 @@ class Tools(Struct):
             if not detail:
                 describe(run, dumps(item.get("arguments") or {}))
         self.shown.setdefault(run.id, []).append(run)
-        run.started = moment(event.get("started_at_ms")) or run.started
+        run.started = time_at(event, "started_at_ms") or run.started
         outcome = _OUTCOMES.get(
             str(item.get("status")), "failed" if item.get("exit_code") else "ok"
         )
-        run.end(moment(event.get("completed_at_ms")) or time, outcome)
-        run.size = len(str(item.get("aggregated_output") or item.get("result") or ""))
+        run.end(time_at(event, "completed_at_ms") or time, outcome)
+        run.size = len(str(value_at(item, "aggregated_output", "result") or ""))
 
     def _script_of(self, name: str, detail: str | None) -> ToolRun | None:
         """An event does not name its script: take the one that spells it, or else an open one."""
@@ -166,29 +166,28 @@ class History(Struct):
 
     def add(self, kind: object, payload: Json, time: datetime | None) -> None:
         event, transcript = payload.get("type"), self.transcript
+        transcript.measure.time = time
         if kind == "response_item":
             self._add_blocks(self._blocks(payload), time)
         elif kind == "session_meta":
             spawned = dig(payload, "source", "subagent")
             if spawned == "review":
                 self.is_review = True
-                transcript.start(Request(asked="/review"), time)
+                transcript.start(Request(asked="/review"))
             elif spawned:
                 transcript.agent = payload.get("id") or SUBAGENT
-            text = dig(payload, "base_instructions", "text") or payload.get("instructions")
-            self.system = string(text)
-            transcript.measure.time = time
+            self.system = text_at(payload, "base_instructions.text", "instructions")
             transcript.define(self.system)
         elif kind == "compacted":
             self._compact(payload, time)
         elif event == "user_message" or dig(payload, "item", "type") == "UserMessage":
-            content = payload.get("message") or dig(payload, "item", "content")
+            content = value_at(payload, "message", "item.content")
             self.typed = Reply(parts=tuple(parts_of(content))).text  # without its images' paths
             self._ask([Block("user", self.typed)], time)
         elif event == "task_started" and not self.is_review and (self.turn or not self.unanswered):
-            key, root = string(payload.get("turn_id")), string(payload.get("root_turn_id"))
+            key, root = text_at(payload, "turn_id"), text_at(payload, "root_turn_id")
             self.turn, self.unanswered = Request(key, cause=None if root == key else root), None
-            transcript.start(self.turn, time)
+            transcript.start(self.turn)
         elif event in ("task_complete", "turn_aborted"):
             self.turn = self.unanswered = None
             transcript.rest()
@@ -212,15 +211,15 @@ class History(Struct):
 
     def _blocks(self, item: Json) -> list[Block]:
         """The general reading would do for all, but the commonest items are worth a short cut."""
-        kind, id = item.get("type"), string(item.get("call_id"))
+        kind, id = item.get("type"), text_at(item, "call_id")
         if kind == "reasoning":
-            text, _ = _content(item.get("content") or item.get("summary") or "")
+            text, _ = _content(value_at(item, "content", "summary") or "")
             return [Block("reasoning", text)]
         if kind in ("function_call_output", "custom_tool_call_output"):
             text, media = _content(item.get("output"))
             return [Block("tool_result", text, None, id, media)]
-        if id and (arguments := string(item.get("arguments") or item.get("input"))):
-            name = qualified(string(item.get("namespace")), string(item.get("name")))
+        if id and (arguments := text_at(item, "arguments", "input")):
+            name = qualified(text_at(item, "namespace"), text_at(item, "name"))
             return [Block("assistant", arguments, name or str(kind), id)]
         blocks = [] if kind == "ghost_snapshot" else blocks_of_message(item)
         return [block for block in blocks if block.text != self.system]
@@ -248,7 +247,8 @@ class History(Struct):
         if self.turn and self.turn.asked in (None, _COMPACT) and not self.transcript.agent:
             self.turn.asked = request.asked
         elif not self.turn and not self.transcript.is_working(time):
-            self.transcript.start(request, time)
+            self.transcript.measure.time = time
+            self.transcript.start(request)
 
     def _flush(self) -> None:
         """Where events mark a person's messages, the others in the user's role are Codex's own."""
@@ -262,8 +262,8 @@ class History(Struct):
     def _compact(self, payload: Json, time: datetime | None) -> None:
         self._flush()
         self.transcript.measure.time = time
-        self.uncounted, summary = [], string(payload.get("message")) or ""
-        items = objects(payload.get("replacement_history"))
+        self.uncounted, summary = [], text_at(payload, "message") or ""
+        items = objects_at(payload, "replacement_history")
         blocks = [block for item in items for block in self._blocks(item)]
         blocks = [b for b in blocks if b.kind not in ("system", "tools") and b.text != summary]
         if not any(block.kind == "summary" for block in blocks):

@@ -10,24 +10,25 @@ from msgspec.structs import asdict
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
-from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.lines import Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
-from labkit.readers.fields import moment, tokens
-from labkit.readers.file import File, Json
+from labkit.readers.fields import UsageFields, objects_at, text_at, time_at, tokens, value_at
+from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import bracket, logged, parts_of, tool_call, unknown_message
 from labkit.readers.tools import outcome_of_response
-from labkit.records import Call, Reasoning, Usage
+from labkit.records import Call, Reasoning
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, objects, string
 
-_MESSAGES = ". messages[] $set.messages[]"
 KNOWN = KnownFields(
-    under(_MESSAGES, "tokens.*"), under(_MESSAGES, "content* toolCalls* thoughts*") + "$patch*"
+    "{,messages[].,$set.messages[].}tokens.*",
+    "{,messages[].,$set.messages[].}{content,toolCalls,thoughts}* $patch*",
 )
-_USAGE = KnownFields("input cached tool output thoughts total")
+_USAGE = UsageFields(
+    "tool total", input_uncached="input", cache_read="cached", output="output", reasoning="thoughts"
+)
 _SPEAKERS = ("user", "gemini")
 _TYPES = (*_SPEAKERS, "info", "warning", "error")
 _ENDED = ("success", "error", "cancelled")
@@ -61,7 +62,7 @@ _LINES = Lines(_Line, KNOWN)
 def matches(record: Json) -> bool:
     if dig(record, "$set", "lastUpdated"):  # every other line is one
         return True
-    messages = objects(record.get("messages")) or [record]
+    messages = objects_at(record, "messages") or [record]
     answers = (each.get("type") == "gemini" and "tokens" in each for each in messages)
     return {"sessionId", "projectHash"} <= record.keys() or any(answers)
 
@@ -90,16 +91,23 @@ class _Session(Struct):
 
     def add(self, typed: _Line) -> None:
         if typed.toolCalls:
-            self.file.report_unread(typed.usage_in("toolCalls", "toolCalls[].args"))
+            self._check_tools(typed)
         line = (self.file.counts_only and typed.without_text()) or typed.whole()
+        for message in objects_at(line, "messages", "$set.messages", "$patch.updates"):
+            if tools := message.get("toolCalls"):
+                self._check_tools(Line(source=strict_json({"toolCalls": tools})))
         if "sessionId" in line:
             self.header.update(line, messages=None)
-        if messages := line.get("messages") or dig(line, "$set", "messages"):
+        if messages := value_at(line, "messages", "$set.messages"):
             self._list(messages)
         elif "type" in line:
             self._message(line)
         elif self.keeps_text and (line.keys() & {"$patch", "$rewindTo"}):
             self.entries[len(self.entries)] = line
+
+    def _check_tools(self, line: Line) -> None:
+        """Report usage in tools' data. Their arguments are only what the model wrote."""
+        self.file.report_unread(line.usage_in("toolCalls", "toolCalls[].args"))
 
     def _list(self, messages: Any) -> None:
         """The whole history, which may repeat, change or leave out earlier messages."""
@@ -111,7 +119,7 @@ class _Session(Struct):
 
     def _message(self, message: Json) -> None:
         key = self.header.get("sessionId"), message.get("id") or len(self.asked)
-        time, start = moment(message.get("timestamp")), self.asked.setdefault(key, self.latest)
+        time, start = time_at(message, "timestamp"), self.asked.setdefault(key, self.latest)
         # An answer that called tools was paid for, even if the log ends before its counts.
         is_uncounted = message.get("toolCalls") and message.get("model") and key not in self.calls
         if message.get("tokens") or is_uncounted:
@@ -160,15 +168,15 @@ class _History(Struct):
         for message in said:
             self._move_to(message)
             if message["type"] == "user":
-                self.transcript.add_message(_blocks(message), moment(message.get("timestamp")))
+                self.transcript.add_message(_blocks(message))
             elif message["type"] == "gemini":
                 self.transcript.enter(_blocks(message))
             elif message["type"] == "error" or "cancelled" in str(message.get("content")):
                 self.transcript.rest()
 
     def _move_to(self, message: Json) -> None:
-        self.transcript.move_to(string(message.get("id")), agent=self.agent)
-        self.transcript.measure.time = moment(message.get("timestamp"))
+        time = time_at(message, "timestamp")
+        self.transcript.move_to(text_at(message, "id"), agent=self.agent, time=time)
         self.places[message.get("id")] = self.transcript.line.step
 
     def _change(self, change: Json) -> None:
@@ -185,7 +193,7 @@ class _History(Struct):
             summary = Block("summary", content_of(written[0].get("content"))[0])
             copies = [block for message in written[1:] for block in _blocks(message)]
             self.transcript.compact([summary, *copies], self.places)
-        for update in objects(change.get("updates")):
+        for update in objects_at(change, "updates"):
             for block in _results(update) + _blocks({"type": "user"} | update):
                 if block.kind == "tool_result":
                     self.transcript.rewrite(block)
@@ -198,7 +206,7 @@ def _blocks(message: Json) -> list[Block]:
 
 
 def _results(message: Json) -> list[Block]:
-    parts = [part for tool in objects(message.get("toolCalls")) for part in _parts(tool)]
+    parts = [part for tool in objects_at(message, "toolCalls") for part in _parts(tool)]
     return _blocks({"type": "user", "content": parts})
 
 
@@ -209,40 +217,36 @@ def _parts(tool: Json) -> list[Json]:
 
 def _run(tool: Json, started: datetime | None) -> ToolRun:
     """Until a run ends, its `timestamp` is its start. A nonzero exit counts as a success here."""
-    run = ToolRun(string(tool.get("name")) or "", string(tool.get("id")), started)
+    run = ToolRun(text_at(tool, "name") or "", text_at(tool, "id"), started)
     if server := _SERVER.search(str(tool.get("displayName"))):
         run.server = string(server[1])
     if (status := tool.get("status")) in _ENDED or _parts(tool):
         answer = dig(next(iter(_parts(tool)), None), "functionResponse", "response")
-        run.end(moment(tool.get("timestamp")), outcome_of_response(run.name, status, answer))
+        run.end(time_at(tool, "timestamp"), outcome_of_response(run.name, status, answer))
     return run
 
 
 def _call(message: Json, header: Json, time: datetime | None) -> Call:
-    names = ("input", "cached", "tool", "output", "thoughts")
-    prompt, cached, tool, output, thoughts = (tokens(message.get("tokens"), name) for name in names)
-    usage = Usage(
-        input_uncached=total(prompt and max(0, prompt - (cached or 0)), tool),
-        cache_read=cached,
-        output=total(output, thoughts),
-        reasoning=thoughts,
-    )
-    usage.add_unread(*_USAGE.unread(message.get("tokens")))
-    check_total(usage, tokens(message.get("tokens"), "total"))
+    counts = message.get("tokens")
+    usage = _USAGE.usage(counts)
+    uncached = usage.input_uncached and max(0, usage.input_uncached - (usage.cache_read or 0))
+    usage.input_uncached = total(uncached, tokens(counts, "tool"))
+    usage.output = total(usage.output, usage.reasoning)
+    check_total(usage, tokens(counts, "total"))
     usage.add_caveat("side_calls_unlogged")
-    session, name = string(header.get("sessionId")), string(message.get("id"))
-    tools = objects(message.get("toolCalls"))
+    session, name = text_at(header, "sessionId"), text_at(message, "id")
+    tools = objects_at(message, "toolCalls")
     call = logged(
         message.get("model"),
         usage,
         provider="google",
         call_id=name and f"gemini:{session if len(name) < _UNIQUE else ''}:{name}",
         session=session,
-        project=(string(header.get("projectHash")) or "")[:12] or None,
+        project=(text_at(header, "projectHash") or "")[:12] or None,
     )
     parts = [tool_call(tool.get("name"), tool.get("args"), tool.get("id")) for tool in tools]
     call.tool_runs = tuple(_run(tool, time) for tool in tools)
-    ideas = (string(thought.get("description")) for thought in objects(message.get("thoughts")))
+    ideas = (text_at(thought, "description") for thought in objects_at(message, "thoughts"))
     reasoning = [Reasoning(text) for text in ideas if text]
     call.reply.parts = (*reasoning, *parts_of(message.get("content")), *parts)
     return call

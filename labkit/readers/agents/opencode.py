@@ -12,32 +12,46 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from labkit.assemblers.unknown_fields import KnownFields, hidden_usage
 from labkit.assemblers.usage import check_total, total
-from labkit.assemblers.usage_fields import under
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
 from labkit.readers.blocks import content_of, kind_of_user_text
-from labkit.readers.fields import moment, tokens
+from labkit.readers.fields import (
+    UsageFields,
+    objects_at,
+    text_at,
+    time_at,
+    tokens,
+    value_at,
+)
 from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import bracket, logged, parts_of, repo_of, tool_call
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records import Call, Part, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, loads, objects, string
+from labkit.records.jsontext import dig, loads, string
 
 MAGIC = b"SQLite format 3\0"
 _BY_THE_USER = "The following tool was executed by the user"  # a command typed after `!`
 _WHEN = itemgetter(0)
 _REASONING_APART = [1, 3, 16]  # from this version on, `output` leaves it out
-_HOLDERS = "info messages[] messages[].info messages[].parts[]"
 # `cost` is OpenCode's own estimate, from its own price list.
 KNOWN = KnownFields(
-    under(_HOLDERS, "tokens.*"),
-    under(_HOLDERS, "cost content* state* metadata* summary* error* structured* format*"),
+    used="{info,messages[],messages[].info,messages[].parts[]}.tokens.*",
+    ignored="{info,messages[],messages[].info,messages[].parts[]}."
+    "{cost,content*,state*,metadata*,summary*,error*,structured*,format*}",
 )
-_USAGE = KnownFields("input output reasoning cache.read cache.write total")
+_USAGE = UsageFields(
+    used="total",
+    input_uncached="input",
+    cache_read="cache.read",
+    cache_write="cache.write",
+    output="output",
+    reasoning="reasoning",
+)
 
 
 def matches(record: Json) -> bool:
@@ -51,7 +65,7 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
 
 def _session(file: File, export: Json, transcript: Transcript | None) -> Iterator[Call]:
     session, messages = export["info"], list(enumerate(export["messages"]))
-    file.audit({"session": {"tokens": dict.fromkeys(_USAGE.unread(session.get("tokens")), 1)}})
+    file.report_unread(f"session.tokens.{key}" for key in _USAGE.unread(session.get("tokens")))
     history = transcript and _History(transcript)
     if transcript:
         transcript.measure.opencode = True
@@ -59,14 +73,17 @@ def _session(file: File, export: Json, transcript: Transcript | None) -> Iterato
     model: Json = {}
 
     def add(numbered: tuple[int, Json]) -> list[Call]:
-        message = _nested(numbered[1], model)
-        calls = list(_calls_in(session, numbered[0], message))
-        for part in objects(message.get("parts")):
+        place, message = numbered
+        message = _nested(message, model)
+        info, parts = message["info"], objects_at(message, "parts")
+        calls = list(_calls_in(session, place, info, parts))
+        for part in parts:
             # A subagent has a session of its own, and the others only repeat text that they read.
             if part.get("tool") not in ("task", "read", "bash"):
-                file.report_unread(hidden_usage(dig(part, "state", "metadata"), "state.metadata"))
+                metadata = dig(part, "state", "metadata")
+                file.report_unread(hidden_usage(metadata, "state.metadata", costs=True))
         if history:
-            history.add(message["info"], objects(message.get("parts")), calls)
+            history.add(info, parts, calls)
         return calls
 
     return file.entries(add, messages)
@@ -80,9 +97,8 @@ class _History(Struct):
     tail: list[object] = []  # the messages that the next summary leaves
 
     def add(self, info: Json, parts: list[Json], calls: list[Call]) -> None:
-        transcript, time = self.transcript, moment(dig(info, "time", "created"))
-        transcript.move_to(string(info.get("id")), agent=transcript.agent)
-        transcript.measure.time = time
+        transcript, time = self.transcript, time_at(info, "time.created")
+        transcript.move_to(text_at(info, "id"), agent=transcript.agent, time=time)
         while self.pruned and time and self.pruned[0][0] <= time:
             transcript.rewrite(self.pruned.pop(0)[1])
         tools = {part.get("callID"): part for part in parts if part.get("type") == "tool"}
@@ -93,38 +109,39 @@ class _History(Struct):
                 transcript.set_aside(call)
             if info.get("summary") is True:
                 transcript.compact([Block("summary", call.reply.text)], self.tail)
-        if summary := string(info.get("summary")):
-            transcript.compact([Block("summary", summary + (string(info.get("recent")) or ""))])
+        if summary := text_at(info, "summary"):
+            transcript.compact([Block("summary", summary + (text_at(info, "recent") or ""))])
         elif info.get("role") == "user":
-            self._user(parts or [info], time)
+            self._user(parts or [info])
         elif info.get("role") in ("system", "synthetic", "shell"):
-            transcript.enter([Block("injected", str(info.get("text") or info.get("output")))])
+            transcript.enter([Block("injected", str(value_at(info, "text", "output")))])
         elif info.get("role") == "idle" or info.get("error"):
             transcript.rest()
 
-    def _user(self, parts: list[Json], time: datetime | None) -> None:
+    def _user(self, parts: list[Json]) -> None:
         if compaction := next((part for part in parts if part.get("type") == "compaction"), None):
             self.tail = self.transcript.lines_from(compaction.get("tail_start_id"))
             if not compaction.get("auto"):
-                self.transcript.start(Request(asked="/compact"), time)
+                self.transcript.start(Request(asked="/compact"))
             return
         if any(part.get("text") == _BY_THE_USER for part in parts):
             self.transcript.line.request = None  # no model answers it, though the log says so
         blocks = []
         for part in parts:
-            text = string(part.get("text") or part.get("prompt")) or ""
+            text = text_at(part, "text", "prompt") or ""
             kind = "injected" if part.get("synthetic") else kind_of_user_text(text)
             media = int(str(part.get("mime")).startswith("image/"))
             if (text or media) and not part.get("ignored"):
                 blocks.append(Block(kind, text, media=media))
-        self.transcript.add_message(blocks, time)
+        self.transcript.add_message(blocks)
 
     def _result(self, part: Json) -> Block:
-        state, name, id = part.get("state") or {}, string(part.get("tool")), part.get("callID")
-        if cleared := moment(dig(state, "time", "compacted") or dig(part, "time", "pruned")):
-            insort(self.pruned, (cleared, Block("tool_result", CLEARED, name, id)), key=_WHEN)
-        text = content_of(state.get("output") or state.get("content") or state.get("error"))[0]
-        return Block("tool_result", text, name, id, len(objects(state.get("attachments"))))
+        text = content_of(value_at(part, "state.output", "state.content", "state.error"))[0]
+        media = len(objects_at(part, "state.attachments"))
+        result = Block("tool_result", text, text_at(part, "tool"), part.get("callID"), media)
+        if cleared := time_at(part, "state.time.compacted", "time.pruned"):
+            insort(self.pruned, (cleared, replace(result, text=CLEARED, media=0)), key=_WHEN)
+        return result
 
 
 def _nested(message: Json, model: Json) -> Json:
@@ -132,16 +149,15 @@ def _nested(message: Json, model: Json) -> Json:
     if "info" in message:
         return message
     model.update(message.get("model") or {})
-    parts = objects(message.get("content"))
+    parts = objects_at(message, "content")
     info = {"modelID": dig(model, "id"), "providerID": dig(model, "providerID")}
     info["role"] = "assistant" if message.get("tokens") else message.get("type")
     named = [{"tool": part.get("name"), "callID": part.get("id")} | part for part in parts]
     return {"info": message | info, "parts": named}
 
 
-def _calls_in(session: Json, place: int, message: Json) -> Iterator[Call]:
+def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Iterator[Call]:
     """In older versions one message held many steps, and its own tokens were the last step's."""
-    info, parts = message["info"], objects(message.get("parts"))
     if info.get("role") != "assistant":
         return
     ends = [n for n, part in enumerate(parts) if part.get("type") == "step-finish"]
@@ -149,9 +165,8 @@ def _calls_in(session: Json, place: int, message: Json) -> Iterator[Call]:
     unread = [key for level in (info, *parts) for key in _USAGE.unread(level.get("tokens"))]
     if len(steps) < 2:
         steps = [(parts, (steps[0][1] if steps else {}) | info)]
-    created, parent = moment(dig(info, "time", "created")), string(session.get("parentID"))
-    folder = session.get("directory") or dig(session, "location", "directory")
-    project = string(folder or dig(info, "path", "root"))
+    created, parent = time_at(info, "time.created"), text_at(session, "parentID")
+    project = text_at(session, "directory", "location.directory") or text_at(info, "path.root")
     for number, (own, step) in enumerate(steps):
         usage = _usage(step.get("tokens"), session.get("version"))
         usage.add_unread(*unread)
@@ -159,15 +174,15 @@ def _calls_in(session: Json, place: int, message: Json) -> Iterator[Call]:
         if info.get("type") == "compaction":  # version 2 sums its two tries at a summary
             usage.add_caveat("may_repeat_others")
         aborted = dig(step, "error", "name") == "MessageAbortedError"
-        error = None if aborted else dig(step, "error", "data") or step.get("error")
+        error = None if aborted else value_at(step, "error.data", "error")
         call = logged(
             info.get("modelID"),
             usage,
-            "aborted" if aborted else step.get("finish") or step.get("reason"),
+            "aborted" if aborted else value_at(step, "finish", "reason"),
             error and {"code": dig(error, "statusCode"), "message": dig(error, "message")},
-            provider=string(info.get("providerID")),
-            session=parent or string(session.get("id")),
-            agent=parent and string(session.get("id")),
+            provider=text_at(info, "providerID"),
+            session=parent or text_at(session, "id"),
+            agent=parent and text_at(session, "id"),
             agent_type=parent and (string(session.get("agent") or info.get("agent")) or SUBAGENT),
             project=project,
             repo=repo_of(project),
@@ -179,27 +194,21 @@ def _calls_in(session: Json, place: int, message: Json) -> Iterator[Call]:
         call.reply.parts = tuple(piece for part in own for piece in _parts(part))
         # A message is completed only after its tools have run.
         tools = [run.started for run in call.tool_runs if run.started]
-        ended = max(tools) if tools else moment(dig(info, "time", "completed"))
-        ended = moment(dig(info, "time", "streamed")) or ended
+        ended = max(tools) if tools else time_at(info, "time.completed")
+        ended = time_at(info, "time.streamed") or ended
         bracket(call, created, ended if len(steps) == 1 else None)
         yield call
 
 
 def _usage(counts: Json | None, version: object) -> Usage:
-    usage = Usage(
-        input_uncached=tokens(counts, "input"),
-        cache_read=tokens(counts, "cache.read"),
-        cache_write=tokens(counts, "cache.write"),
-        output=tokens(counts, "output"),
-        reasoning=tokens(counts, "reasoning"),
-    )
+    usage, stated = _USAGE.usage(counts), tokens(counts, "total")
     number = [int(digits) for digits in re.findall(r"\d+", str(version))[:3]]
-    gap = (tokens(counts, "total") or 0) - (usage.input or 0) - (usage.output or 0)
+    gap = (stated or 0) - (usage.input or 0) - (usage.output or 0)
     by_version = not any(number) or number >= _REASONING_APART
     apart = gap > 0 if gap in (0, usage.reasoning) else by_version
     if apart or (usage.reasoning or 0) > (usage.output or 0):
         usage.output = total(usage.output, usage.reasoning)
-    check_total(usage, tokens(counts, "total"))
+    check_total(usage, stated)
     return usage
 
 
@@ -212,10 +221,9 @@ def _parts(part: Json) -> Iterator[Part]:
 
 def _run(part: Json) -> ToolRun:
     """A nonzero exit counts as completed here."""
-    state = part.get("state") or {}
-    times = state.get("time") or part.get("time") or {}
-    run = ToolRun(string(part.get("tool")) or "", string(part.get("callID")))
-    run.started = moment(times.get("start") or times.get("ran") or times.get("created"))
+    state, times = part.get("state") or {}, value_at(part, "state.time", "time")
+    started = time_at(times, "start", "ran", "created")
+    run = ToolRun(text_at(part, "tool") or "", text_at(part, "callID"), started)
     error, outcome = state.get("error"), None
     if dig(error, "type") == "permission.rejected":
         outcome = "denied"
@@ -225,7 +233,7 @@ def _run(part: Json) -> ToolRun:
         outcome = "interrupted"
     elif state.get("status") == "completed":
         outcome = "failed" if dig(state, "metadata", "exit") else "ok"
-    run.end(moment(times.get("end") or times.get("completed")), outcome)
+    run.end(time_at(times, "end", "completed"), outcome)
     return run
 
 
@@ -279,11 +287,8 @@ def _export(store: sqlite3.Connection, tables: set[str], session: Json) -> Json:
             (_data(row) or {}) | {"type": row["type"]} for row in rows("session_message", "seq")
         ]
         messages += [message for message in flat if _written(message) > until]
-    counts = {name: session.get(f"tokens_{name}") for name in ("input", "output", "reasoning")}
-    cache = {name: session.get(f"tokens_cache_{name}") for name in ("read", "write")}
     info = {name: session.get(name) for name in ("id", "directory", "version", "agent")}
-    info |= {"parentID": session.get("parent_id"), "tokens": counts | {"cache": cache}}
-    return {"info": info, "messages": messages}
+    return {"info": info | {"parentID": session.get("parent_id")}, "messages": messages}
 
 
 def _data(row: sqlite3.Row) -> Json | None:
@@ -292,5 +297,5 @@ def _data(row: sqlite3.Row) -> Json | None:
 
 
 def _written(message: Any) -> float:
-    times = (dig(message, "time", edge) for edge in ("completed", "created"))
-    return next((time for time in times if isinstance(time, int | float)), 0)
+    time = value_at(message, "time.completed", "time.created")
+    return time if isinstance(time, int | float) else 0

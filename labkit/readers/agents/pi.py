@@ -1,5 +1,6 @@
 """Pi sessions. Entries form a tree, and the calls on abandoned branches were billed too."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from labkit.assemblers.usage import check_total
 from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
 from labkit.readers.blocks import content_of
-from labkit.readers.fields import amount, moment
+from labkit.readers.fields import amount, moment, objects_at, text_at, value_at
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import (
     add_caveat,
@@ -25,7 +26,7 @@ from labkit.readers.tools import outcome_of
 from labkit.records import Call, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, loads, objects, string
+from labkit.records.jsontext import dig, loads, string
 
 # Extensions keep what they like under `details` and `data`, which are searched for usage.
 KNOWN = KnownFields(
@@ -38,6 +39,7 @@ _USAGE = KnownFields(
     "input output cacheRead cacheWrite cacheWrite1h reasoning totalTokens",
     "cost cost.* turns contextTokens cacheWrite5m reasoningTokens",
 )
+_is_total = re.compile("(?i)total|^(usage|cost|tokens)").search
 
 
 class _Counts(Counts, gc=False):
@@ -118,11 +120,10 @@ class _Session(Struct):
     def add(self, entry: _Entry) -> None:
         # The first version has no ids, and names an entry by its place in the file.
         line, self.entries = entry.id or self.entries, self.entries + 1
-        transcript = self.transcript
-        if transcript:
-            if not transcript.move_to(line, entry.parentId):
-                return
-            transcript.measure.time = entry.timestamp
+        if self.transcript and not self.transcript.move_to(
+            line, entry.parentId, time=entry.timestamp
+        ):
+            return
         if entry.type != "message" or not (message := entry.message):
             self._add_other(entry, entry.whole())
             return
@@ -165,13 +166,13 @@ class _Session(Struct):
                 result = Block("tool_result", text, message.toolName, message.toolCallId, media)
                 transcript.enter([result])
             elif transcript and message.role == "user":
-                transcript.add_message([Block("user", text, media=media)], time)
+                transcript.add_message([Block("user", text, media=media)])
             elif transcript:
                 _tell_other(transcript, whole or entry.whole("message"))
 
     def _add_other(self, entry: _Entry, whole: Json) -> None:
         if entry.type == "session":
-            self.session, self.project = entry.id, string(whole.get("cwd"))
+            self.session, self.project = entry.id, text_at(whole, "cwd")
         transcript = self.transcript
         if entry.usage:
             call = self._add_sum(entry, whole, None)
@@ -184,9 +185,9 @@ class _Session(Struct):
             for key in sorted(whole.keys() & ("details", "data")):
                 self._add_hidden(entry, whole[key], key, None)
         if transcript:
-            summary = [Block("summary", text)] if (text := string(whole.get("summary"))) else []
+            summary = [Block("summary", text)] if (text := text_at(whole, "summary")) else []
             if entry.type == "compaction":
-                first = whole.get("firstKeptEntryId") or whole.get("firstKeptEntryIndex")
+                first = value_at(whole, "firstKeptEntryId", "firstKeptEntryIndex")
                 transcript.compact(summary, transcript.lines_from(first))
             elif entry.type == "custom_message":
                 _tell_other(transcript, whole)
@@ -196,13 +197,11 @@ class _Session(Struct):
             raise ValueError(unknown_message(entry.type))
 
     def _add_hidden(self, entry: _Entry, data: Any, path: str, cause: str | None) -> None:
-        """Bill the subagents that an extension's data tells of, or else report any usage in it."""
+        """Bill the subagents that an extension's data tells of, and report any other usage."""
         subagents = list(_subagents(data))
-        if not subagents:
-            self.file.report_unread(hidden_usage(data, path))
         for number, subagent in enumerate(subagents):
             agent, start = f"{cause or entry.id}:{number}", len(self.calls)
-            messages = objects(subagent.get("messages"))
+            messages = objects_at(subagent, "messages")
             if _account_for(messages, subagent):
                 self._add_subagent(messages, agent, cause)
             else:
@@ -210,15 +209,19 @@ class _Session(Struct):
                 run = subagent.get("sessionFile") or f"{agent}:{call.started}"
                 call.call_id = f"pi:{run}:{subagent['usage'].get('output')}"
             for call in self.calls[start:]:
-                call.agent_type = string(subagent.get("agent")) or SUBAGENT
+                call.agent_type = text_at(subagent, "agent") or SUBAGENT
             add_caveat(self.calls[start:], "may_repeat_others")
             for each in messages:  # it may have had subagents of its own
-                self._add_hidden(entry, each.get("details"), path, string(each.get("toolCallId")))
+                self._add_hidden(entry, each.get("details"), path, text_at(each, "toolCallId"))
+            subagent.clear()  # so that it is not reported below
+        if subagents and isinstance(data, dict):  # its totals only repeat theirs
+            data = {key: value for key, value in data.items() if not _is_total(key)}
+        self.file.report_unread(hidden_usage(data, path, costs=True))
 
     def _add_subagent(self, messages: list[Json], agent: str, cause: str | None) -> None:
         if transcript := self.transcript:
-            transcript.move_to(agent=agent)
-            transcript.start(Request(cause=cause), transcript.measure.time)
+            transcript.move_to(agent=agent, time=transcript.measure.time)
+            transcript.start(Request(cause=cause))
         for whole in messages:
             message = _decoded(whole)
             entry = _Entry(timestamp=moment(message.timestamp), id=message.responseId or agent)
@@ -280,16 +283,17 @@ def _decoded(message: Json) -> _Message:
 def _subagents(data: Any) -> Iterator[Json]:
     """The objects that have usage in Pi's own names, or messages that do.
 
-    A total gives way to the parts that make it up, since they name their models.
+    A total gives way to the parts that make it up, since they name their models, and is taken out.
     """
     if isinstance(data, list):
         for inner in data:
             yield from _subagents(inner)
     elif isinstance(data, dict):
         parts = list(_subagents([value for key, value in data.items() if key != "messages"]))
-        has_own = any(map(_output, [data, *objects(data.get("messages"))]))
-        is_total = "messages" not in data and _account_for(parts, data)
-        yield from [data] if has_own and not is_total else parts
+        if "messages" not in data and _output(data) and _account_for(parts, data):
+            del data["usage"]
+        has_own = any(map(_output, [data, *objects_at(data, "messages")]))
+        yield from [data] if has_own else parts
 
 
 def _account_for(parts: list[Json], total: Json) -> bool:
@@ -311,9 +315,9 @@ def _said(block: _Content) -> Block | None:
 
 def _tell_other(transcript: Transcript, message: Json) -> None:
     """The system prompt, or what Pi or an extension adds to the history."""
-    text, media = content_of(message.get("content") or message.get("output"))
+    text, media = content_of(value_at(message, "content", "output"))
     if message.get("role") == "system":
         text += content_of(message.get("sections"))[0]
-        transcript.define(text, objects(message.get("toolsAdded")))
+        transcript.define(text, objects_at(message, "toolsAdded"))
     elif not message.get("excludeFromContext"):
         transcript.enter([Block("injected", text, media=media)])

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec import Struct, field
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import read_usage
-from labkit.assemblers.usage_fields import under
-from labkit.readers.agents.lines import Line, Lines
+from labkit.readers.agents.lines import Count, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Request, Transcript
 from labkit.readers.blocks import as_injected, blocks_of_message, content_of
-from labkit.readers.fields import amount
+from labkit.readers.fields import amount, objects_at, text_at, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.logged import (
     add_caveat,
@@ -24,10 +24,10 @@ from labkit.readers.logged import (
     unknown_message,
 )
 from labkit.readers.tools import outcome_of_response
-from labkit.records import Call, Part, ToolCall, Usage
+from labkit.records import Call, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, objects, string
+from labkit.records.jsontext import dig
 
 _EVENT_COUNTS = {
     "promptTokenCount": "input_token_count",
@@ -39,16 +39,61 @@ _EVENT_COUNTS = {
 }
 _SUBAGENTS_SUM = "toolCallResult.resultDisplay.executionSummary"  # it repeats their telemetry
 KNOWN = KnownFields(
-    used="usageMetadata.* " + under("systemPayload.uiEvent", " ".join(_EVENT_COUNTS.values())),
+    used="usageMetadata.* systemPayload.uiEvent."
+    "{input,output,cached_content,thoughts,tool,total}_token_count",
     ignored="message.parts* toolCallResult* "
-    + under("systemPayload", "info* compressedHistory* snapshot* uiEvent.function_args*"),
+    "systemPayload.{info,compressedHistory,snapshot,uiEvent.function_args,uiEvent.response_text}*",
 )
 
 
-class _Line(Line, gc=False):
-    """The lines that hold counts are small or few, and are read whole."""
+class _Event(Struct, gc=False):
+    """A telemetry event."""
 
+    name: str = field(default="", name="event.name")
+    model: str | None = None
+    response_id: str | None = None
+    prompt_id: str | None = None
+    subagent_id: str | None = None
+    subagent_name: str | None = None
+    call_id: str | None = None
+    ttft_ms: Any = None
+    duration_ms: Any = None
+    input_token_count: Count = None
+    output_token_count: Count = None
+    cached_content_token_count: Count = None
+    thoughts_token_count: Count = None
+    tool_token_count: Count = None
+    total_token_count: Count = None
+
+
+class _Payload(Struct, gc=False):
+    uiEvent: _Event | None = None
+
+
+class _Function(Struct, gc=False):
+    id: str | None = None
+
+
+class _Part(Struct, gc=False):
+    functionCall: _Function | None = None
+
+
+class _Message(Struct, gc=False):
+    parts: list[_Part] | None = None
+
+
+class _Line(Line, gc=False):
+    uuid: str | None = None
+    sessionId: str | None = None
+    cwd: str | None = None
+    gitBranch: str | None = None
+    agentId: str | None = None
+    agentName: str | None = None
+    provenance: str | None = None
+    model: str | None = None
     usageMetadata: Json | None = None
+    message: _Message | None = None
+    systemPayload: _Payload | None = None
 
 
 _LINES = Lines(_Line, KNOWN)
@@ -73,65 +118,61 @@ class _Session(Struct):
     told: list[Call] = []  # by telemetry, since the last answer
     speaking: dict[str | None, Call] = {}  # each agent's last call
     prompted: datetime | None = None
+    tool_ids: set[str | None] = set()  # of the tool calls that are counted
     tools: dict[str | None, ToolRun] = {}
     unsent: list[object] = []  # the lines since the last answer, which no summary holds
     alike: Counter[str] = field(default_factory=Counter)
 
     def add(self, line: _Line) -> None:
+        event = (line.systemPayload and line.systemPayload.uiEvent) or _Event()
+        parts, agent = (line.message and line.message.parts) or [], _agent_of(line, event)
         if line.type == "tool_result":
             self.file.report_unread(line.usage_in("toolCallResult", _SUBAGENTS_SUM))
-        if (
-            self.file.counts_only
-            and line.type in ("user", "tool_result")
-            and not line.usageMetadata
-        ):
-            self.prompted = line.timestamp
-        else:
-            self._add_whole(line.whole(), line.timestamp)
-
-    def _add_whole(self, line: Json, time: datetime | None) -> None:
-        event, parts = (
-            dig(line, "systemPayload", "uiEvent") or {},
-            objects(dig(line, "message", "parts")),
-        )
-        agent, happened = _agent_of(line, event), str(event.get("event.name"))
-        if happened.endswith(".api_response"):
-            self._told(line, event, agent, time)
-        elif happened.endswith(".tool_call"):
-            self._ran(event, agent, time)
-        elif line.get("usageMetadata"):
-            usage = read_usage("gemini", line["usageMetadata"])
-            call = next((c for c in reversed(self.told) if _same(c.reply.usage, usage)), None)
-            if call is None:
-                call = self._call(line, line.get("model"), usage, agent)
-                call.agent_type = agent and (string(line.get("agentName")) or SUBAGENT)
-                bracket(call, self.prompted, time)
-            call.reply.usage, self.told, self.speaking[agent] = usage, [], call
-        if line.get("usageMetadata") or (line.get("type") == "assistant" and agent):
-            self._extend(agent, [piece for part in parts for piece in _pieces(part)], time)
-        for part in parts:
-            if run := self.tools.pop(dig(part, "functionResponse", "id"), None):
-                _finish(run, part["functionResponse"], line.get("toolCallResult") or {}, time)
-        self.prompted = time if parts else self.prompted
+        if event.name.endswith(".api_response"):
+            self._add_telemetry(line, event, agent)
+        elif line.usageMetadata:
+            self._add_answer(line, agent)
+        # The call whose reply this line shows. Of a subagent's tools its parent has only telemetry.
+        call, tool_ids = None, [part.functionCall.id for part in parts if part.functionCall]
+        if line.usageMetadata or (line.type == "assistant" and agent):
+            call = self.speaking.get(agent)
+        elif agent and event.name.endswith(".tool_call") and event.call_id not in self.tool_ids:
+            call, tool_ids = self.speaking.get(agent), [event.call_id]
+        if call:
+            call.tool_call_count = (call.tool_call_count or 0) + len(tool_ids)
+            self.tool_ids.update(tool_ids)
+        if not self.file.counts_only:
+            self._add_text(line.whole(), event, call, line.timestamp)
         if self.transcript:
-            self._tell(self.transcript, line, agent, time)
-        if line.get("provenance") == "real_user" and parts and line.get("type") != "user":
-            raise ValueError(unknown_message(line.get("type")))
+            self._tell(self.transcript, line, agent)
+        self.prompted = line.timestamp if parts else self.prompted
+        if line.provenance == "real_user" and parts and line.type != "user":
+            raise ValueError(unknown_message(line.type))
 
-    def _told(self, line: Json, event: Json, agent: str | None, ended: datetime | None) -> None:
-        counts = {name: event[key] for name, key in _EVENT_COUNTS.items() if key in event}
-        call = self._call(line, event.get("model"), read_usage("gemini", counts), agent)
-        call.reply.id = string(event.get("response_id"))
-        call.agent_type = agent and (string(event.get("subagent_name")) or SUBAGENT)
-        call.first_token = amount(event.get("ttft_ms"), 1000)
-        call.duration = amount(event.get("duration_ms"), 1000)
-        call.started = ended and ended - timedelta(seconds=call.duration or 0)
+    def _add_telemetry(self, line: _Line, event: _Event, agent: str | None) -> None:
+        counts = {name: getattr(event, key) for name, key in _EVENT_COUNTS.items()}
+        stated = {name: count for name, count in counts.items() if count is not None}
+        call = self._call(line, event.model, read_usage("gemini", stated), agent)
+        call.reply.id = event.response_id or None
+        call.agent_type = agent and (event.subagent_name or SUBAGENT)
+        call.first_token = amount(event.ttft_ms, 1000)
+        call.duration = amount(event.duration_ms, 1000)
+        call.started = line.timestamp and line.timestamp - timedelta(seconds=call.duration or 0)
         if agent:
             self.speaking[agent] = call
         self.told.append(call)
 
-    def _call(self, line: Json, model: object, usage: Usage | None, agent: str | None) -> Call:
-        project, name = string(line.get("cwd")), string(line.get("uuid"))
+    def _add_answer(self, line: _Line, agent: str | None) -> None:
+        usage = read_usage("gemini", line.usageMetadata)
+        call = next((c for c in reversed(self.told) if _same(c.reply.usage, usage)), None)
+        if call is None:
+            call = self._call(line, line.model, usage, agent)
+            call.agent_type = agent and (line.agentName or SUBAGENT)
+            bracket(call, self.prompted, line.timestamp)
+        call.reply.usage, self.told, self.speaking[agent] = usage, [], call
+
+    def _call(self, line: _Line, model: str | None, usage: Usage | None, agent: str | None) -> Call:
+        name = line.uuid or None
         if agent and usage:  # its own log repeats the call, and the two share only the counts
             self.alike[name := f"{agent}:{usage.input}:{usage.output}"] += 1
             name += f":{self.alike[name]}"
@@ -139,69 +180,74 @@ class _Session(Struct):
             model,
             usage,
             call_id=name and f"qwen:{name}",
-            session=string(line.get("sessionId")),
+            session=line.sessionId or None,
             agent=agent,
-            project=project,
-            repo=repo_of(project),
-            branch=string(line.get("gitBranch")),
+            project=line.cwd or None,
+            repo=repo_of(line.cwd),
+            branch=line.gitBranch or None,
         )
         self.calls.append(call)
         return call
 
-    def _extend(self, agent: str | None, parts: list[Part], time: datetime | None) -> None:
-        if call := self.speaking.get(agent):
-            runs = [ToolRun(p.name, p.id, time) for p in parts if isinstance(p, ToolCall)]
-            call.reply.parts += tuple(parts)
-            call.tool_runs += tuple(runs)
-            self.tools.update((run.id, run) for run in runs)
-
-    def _ran(self, event: Json, agent: str | None, time: datetime | None) -> None:
-        """Telemetry is all that the parent's log holds of a subagent's tools."""
-        id = string(event.get("call_id"))
-        if agent and id not in self.tools:
-            asked = tool_call(event.get("function_name"), event.get("function_args"), id)
-            self._extend(agent, [asked], time)
-        if run := self.tools.get(id):
-            _finish(run, {}, event, time)
-
-    def _tell(
-        self, transcript: Transcript, line: Json, agent: str | None, time: datetime | None
+    def _add_text(
+        self, line: Json, event: _Event, call: Call | None, time: datetime | None
     ) -> None:
-        own, transcript.measure.time = string(line.get("agentId")), time
-        if not transcript.move_to(string(line.get("uuid")), string(line.get("parentUuid")), own):
+        """Add to the reply of `call`, and end the tool runs that the line tells of."""
+        parts, facts = objects_at(line, "message.parts"), dig(line, "systemPayload", "uiEvent")
+        if is_run := event.name.endswith(".tool_call"):
+            asked = {"name": facts.get("function_name"), "args": facts.get("function_args")}
+            parts = [{"functionCall": asked | {"id": event.call_id}}]
+        for part in parts:
+            if call and (asked := part.get("functionCall")):
+                tool = tool_call(asked.get("name"), asked.get("args"), asked.get("id"))
+                self.tools[tool.id] = ToolRun(tool.name, tool.id, time)
+                call.reply.parts += (tool,)
+                call.tool_runs += (self.tools[tool.id],)
+            elif (result := part.get("functionResponse")) and result.get("id") in self.tools:
+                _finish(
+                    self.tools.pop(result.get("id")), result, line.get("toolCallResult") or {}, time
+                )
+            elif call:
+                call.reply.parts += tuple(parts_of([part]))
+        if is_run and (run := self.tools.get(event.call_id)):
+            _finish(run, {}, facts, time)
+
+    def _tell(self, transcript: Transcript, line: _Line, agent: str | None) -> None:
+        whole, own = line.whole(), line.agentId or None
+        if not transcript.move_to(line.uuid, text_at(whole, "parentUuid"), own, line.timestamp):
             return
-        self.unsent.append(line.get("uuid"))
+        self.unsent.append(line.uuid)
         if agent != own:  # a subagent's telemetry
-            transcript.move_to(agent=agent)
+            transcript.move_to(agent=agent, time=line.timestamp)
             if not transcript.line.request:
-                transcript.start(Request(), time)
-        is_answer = line.get("usageMetadata") or line.get("type") == "assistant" or agent != own
+                transcript.start(Request())
+        is_answer = line.usageMetadata or line.type == "assistant" or agent != own
         if is_answer and agent in self.speaking:
             transcript.reply(self.speaking[agent])
             self.unsent = [] if agent == own else self.unsent
-        elif history := objects(dig(line, "systemPayload", "compressedHistory")):
+        elif history := objects_at(whole, "systemPayload.compressedHistory"):
             for call in self.told[-1:]:
                 transcript.aside(call)
             summary = Block("summary", content_of(history[0])[0])
             rest = (block for message in history[1:] for block in blocks_of_message(message))
             transcript.compact([summary, *map(as_injected, rest)], self.unsent)
-        elif message := line.get("message"):
+        elif message := whole.get("message"):
             blocks = blocks_of_message(message)
-            is_typed = line.get("type") == "user" and line.get("provenance") in (None, "real_user")
-            transcript.add_message(blocks if is_typed else list(map(as_injected, blocks)), time)
+            is_typed = line.type == "user" and line.provenance in (None, "real_user")
+            transcript.add_message(blocks if is_typed else list(map(as_injected, blocks)))
 
 
-def _agent_of(line: Json, event: Json) -> str | None:
+def _agent_of(line: _Line, event: _Event) -> str | None:
     """A subagent's prompts have ids such as SESSION#AGENT#ROUND."""
-    named = line.get("agentId") or event.get("subagent_id")
-    prompt = str(event.get("prompt_id")).split("#")
-    return string(named or (len(prompt) == 3 and prompt[1]) or event.get("subagent_name"))
+    prompt = str(event.prompt_id).split("#")
+    in_prompt = prompt[1] if len(prompt) == 3 else None
+    return line.agentId or event.subagent_id or in_prompt or event.subagent_name or None
 
 
 def _finish(run: ToolRun, answer: Json, facts: Json, time: datetime | None) -> None:
     """Telemetry comes first, with the times, and then the result."""
     outcome = outcome_of_response(run.name, facts.get("status"), dig(answer, "response"))
-    kind = facts.get("errorType") or facts.get("error_type")
+    kind = value_at(facts, "errorType", "error_type")
     if kind == "execution_denied" or facts.get("decision") == "reject" or run.outcome == "denied":
         outcome = "denied"
     took = facts.get("durationMs", facts.get("duration_ms"))
@@ -210,10 +256,3 @@ def _finish(run: ToolRun, answer: Json, facts: Json, time: datetime | None) -> N
 
 def _same(one: Usage | None, other: Usage | None) -> bool:
     return bool(one and other and (one.input, one.output) == (other.input, other.output))
-
-
-def _pieces(part: Json) -> Iterator[Part]:
-    if asked := part.get("functionCall"):
-        yield tool_call(asked.get("name"), asked.get("args"), asked.get("id"))
-    else:
-        yield from parts_of([part])

@@ -116,8 +116,15 @@ class Transcript(Struct):
     _since_compaction: int = 0
     _resting: bool = False
 
-    def move_to(self, line: object = None, parent: object = None, agent: object = None) -> bool:
+    def move_to(
+        self,
+        line: object = None,
+        parent: object = None,
+        agent: object = None,
+        time: datetime | None = None,
+    ) -> bool:
         """Start a line. False if it was seen before. Without a known parent it follows the last."""
+        self.measure.time = time
         if line in self.lines:
             return False
         parent = parent if parent in self.lines else self._latest.get(agent)
@@ -155,15 +162,16 @@ class Transcript(Struct):
             step.entered.append(new)
             self._results[result.call_id] = new
 
-    def add_message(self, blocks: list[Block], time: datetime | None) -> None:
+    def add_message(self, blocks: list[Block]) -> None:
         """A message in the user's role. If the agent is at work, it steers the running request."""
         self.enter(blocks)
-        if (request := request_in(blocks)) and not self.is_working(time):
-            self.start(request, time)
+        if (request := request_in(blocks)) and not self.is_working(self.measure.time):
+            self.start(request)
 
-    def start(self, request: Request, time: datetime | None) -> None:
-        request.key = request.key or f"{self._latest.get(self.agent)}:{time}"
-        request.time, self.line.request = time, request
+    def start(self, request: Request) -> None:
+        """The agent starts work on a request, at the time of this line."""
+        self.line.request, request.time = request, self.measure.time
+        request.key = request.key or f"{self._latest.get(self.agent)}:{request.time}"
         if self.agent:  # an agent wrote it
             request.asked = None
 
@@ -184,12 +192,15 @@ class Transcript(Struct):
     def compact(self, history: list[Block], lines: Iterable[object] = ()) -> None:
         """The history is now these blocks and those of `lines`. Any seen before has survived."""
         step, steps = self._next(), self._steps[self._since_compaction :]
-        held = {p.key for each in (*steps, step) for p in (*each.entered, *each.reply)}
+        held = {piece.key for each in (*steps, step) for piece in each.entered + each.reply}
         held.update(key for each in steps for key in each.kept)
-        pieces = list(map(self.measure, history))
-        new = [piece for piece in pieces if piece.kind == "summary" or piece.key not in held]
-        keys = [piece.key for piece in pieces if piece.kind != "summary" and piece.key in held]
-        keys += [key for line in lines if line in self.lines for key in self.lines[line].keys]
+        new, keys = [], []
+        for piece in map(self.measure, history):
+            if piece.kind != "summary" and piece.key in held:
+                keys.append(piece.key)
+            else:
+                new.append(piece)
+        keys += [key for line in lines for key in self.lines.get(line, _NO_LINE).keys]
         kept = set(keys)
         unsent = [p for p in step.entered if p.kind in ("system", "tools") or p.key in kept]
         step.compacted, step.kept, step.entered = True, tuple(keys), new + unsent
@@ -229,8 +240,9 @@ class Transcript(Struct):
 
     def reply(self, call: Call, blocks: Iterable[Block] | None = None) -> None:
         """A call's reply, or these blocks of it. A block that it already has is passed over."""
-        if (number := self._numbers.get(id(call))) is None:
-            step, number = self._next(), self._numbers.setdefault(id(call), len(self._steps))
+        number = self._numbers.setdefault(id(call), len(self._steps))
+        if number == len(self._steps):
+            step = self._next()
             step.call, step.request = call, self.line.request
             self._steps.append(step)
             self._first.setdefault(self.agent, step)

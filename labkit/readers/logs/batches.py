@@ -6,7 +6,7 @@ from typing import Any
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.exchange import protocol_of_event
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.readers.fields import moment, tokens
+from labkit.readers.fields import time_at, tokens, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.http import bytes_of, if_billable
 from labkit.records import Call, Reply
@@ -38,7 +38,7 @@ def _cloud(record: Json) -> str | None:
         "status" in keys and dig(record, "request", "contents")
     ):
         return "vertex"
-    inner = record.get("response") or record.get("request") or record.get("error")
+    inner = value_at(record, "response", "request", "error")
     telling = {"candidates", "usageMetadata", "promptFeedback", "embedding", "contents", "code"}
     if "key" in keys and isinstance(inner, dict) and telling & inner.keys():
         return "google"
@@ -54,11 +54,11 @@ def _calls(record: Json) -> Iterator[Call]:
     if not record.keys() & outcomes and record.keys() & {"body", "params", "request", "modelInput"}:
         return  # a line of a file of requests
     provider = _cloud(record)
-    label = record.get("custom_id") or record.get("key") or record.get("recordId")
+    label = value_at(record, "custom_id", "key", "recordId")
     call = Call(origin="logged", label=None if label is None else string(str(label)))
     body, error, outcome = _bare(record, call) if provider else _enveloped(record, call)
     call.provider = provider or call.provider
-    name = string(record.get("id") or dig(body, "id") or dig(body, "responseId"))
+    name = string(record.get("id") or value_at(body, "id", "responseId"))
     call.call_id, call.body = name and f"batch:{name}:{call.label}", bytes_of(body)
     if not body:
         if not error and outcome not in _UNSENT and not call.status:
@@ -92,10 +92,10 @@ def _enveloped(record: Json, call: Call) -> tuple[Any, Any, Any]:
 
 
 def _bare(record: Json, call: Call) -> tuple[Any, Any, Any]:
-    call.request = bytes_of(record.get("request") or record.get("modelInput"))
-    call.started = moment(record.get("processed_time"))
-    body = record.get("response") or record.get("modelOutput")
+    call.request = bytes_of(value_at(record, "request", "modelInput"))
+    call.started = time_at(record, "processed_time")
+    body = value_at(record, "response", "modelOutput")
     if record.get("predictions"):
         body = {"predictions": record["predictions"]}
-    error = record.get("error") or record.get("status")
+    error = value_at(record, "error", "status")
     return body, dig(error, "errorMessage") or error, None

@@ -5,11 +5,19 @@ from datetime import timedelta
 from typing import Any
 
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.readers.fields import amount, elapsed, moment, tokens
+from labkit.readers.fields import (
+    amount,
+    elapsed,
+    objects_at,
+    text_at,
+    time_at,
+    tokens,
+    value_at,
+)
 from labkit.readers.file import MAX_RECORD, MIB, File, Json, Refusal
 from labkit.readers.http import bytes_of, headers_of, if_billable, settled, socket_calls
 from labkit.records import Call
-from labkit.records.jsontext import dig, dumps, objects, string
+from labkit.records.jsontext import dig, dumps, objects
 
 # The default export holds each long part of a body once, and refers to it by its hash.
 _BUNDLE, _PACKED = "__claude_tap_compact_trace__", "__claude_tap_compact_record__"
@@ -21,7 +29,7 @@ _RECORD = KnownFields(
 
 
 def matches(record: Json) -> bool:
-    where = dig(record, "request", "path") or dig(record, "request", "url")
+    where = value_at(record, "request.path", "request.url")
     return _BUNDLE in record or (isinstance(where, str) and "response" in record)
 
 
@@ -63,32 +71,32 @@ def _unpacked(packed: Json, blobs: Json, sizes: dict[str, int]) -> Json:
 
 def _calls(record: Json) -> Iterator[Call]:
     request, response = record["request"], record.get("response") or {}
-    base = (string(record.get("upstream_base_url")) or "").rstrip("/")
-    events = objects(response.get("sse_events"))
+    base = (text_at(record, "upstream_base_url") or "").rstrip("/")
+    events = objects_at(response, "sse_events")
     streamed = "".join(_frame(e.get("event"), e.get("data")) for e in events)
     call = Call(
         origin="logged",
-        method=string(request.get("method")),
-        url=string(request.get("url")) or base + request["path"],
+        method=text_at(request, "method"),
+        url=text_at(request, "url") or base + request["path"],
         request_headers=headers_of(request.get("headers")),
         request=bytes_of(request.get("body")),
         status=tokens(response, "status", "status_code"),
         headers=headers_of(response.get("headers")),
-        body=bytes_of(streamed or response.get("body_raw") or response.get("body")),
-        started=moment(request.get("timestamp")),
+        body=bytes_of(streamed or value_at(response, "body_raw", "body")),
+        started=time_at(request, "timestamp"),
         duration=amount(record.get("duration_ms"), 1000),
         ended=None if response else "connect_failed",
     )
-    call.first_byte = elapsed(call.started, moment(response.get("timestamp")))
-    if written := moment(record.get("timestamp")):  # claude-tap writes a record when it is over
+    call.first_byte = elapsed(call.started, time_at(response, "timestamp"))
+    if written := time_at(record, "timestamp"):  # claude-tap writes a record when it is over
         call.started = written - timedelta(seconds=call.duration or 0)
-    if received := objects(response.get("ws_events")):
+    if received := objects_at(response, "ws_events"):
         sent = objects(request.get("ws_events") or [request.get("body")])
         found = socket_calls(call, sent, received)
     else:
         call.method = None if call.method == "WEBSOCKET" else call.method
         found = if_billable(call)
-    stamp = string(record.get("request_id") or record.get("id") or record.get("logged_at"))
+    stamp = text_at(record, "request_id", "id", "logged_at")
     for number, each in enumerate(found):
         each.call_id = stamp and f"tap:{stamp}:{written or call.started}:{number}:{each.reply.id}"
         each.reply.streamed |= dig(each.request_json, "stream") is True

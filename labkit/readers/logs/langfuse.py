@@ -8,7 +8,7 @@ from typing import Any
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import count, total
 from labkit.readers import genai_names
-from labkit.readers.fields import disjoint, elapsed, tokens
+from labkit.readers.fields import disjoint, elapsed, text_at, tokens
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
@@ -134,7 +134,7 @@ def _span(file: File, row: Cells) -> Span:
         id=row.text("id") or str(row.row),
         parent=row.text("parent_observation_id"),
         role=_ROLES.get(kind),
-        writer=string(dig(metadata, "scope", "name")),
+        writer=text_at(metadata, "scope.name"),
         name=row.text("name"),
     )
     if kind in ("GENERATION", "EMBEDDING"):

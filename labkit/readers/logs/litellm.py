@@ -8,13 +8,13 @@ from typing import Any
 from labkit.assemblers import assemble
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, count, read_usage
-from labkit.readers.fields import disjoint, elapsed
+from labkit.readers.fields import disjoint, elapsed, objects_at, text_at, value_at
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
 from labkit.readers.pages import numbered_page
 from labkit.records import Call, Protocol, Usage
-from labkit.records.jsontext import dig, objects, string
+from labkit.records.jsontext import dig
 
 _KINDS = {  # by a word in `call_type`
     "embed": "embedding",
@@ -63,7 +63,7 @@ def read(file: File) -> Iterator[Call]:
 
 
 def _rows(record: Json) -> list[Json]:
-    return objects(record.get("data")) or [record]
+    return objects_at(record, "data") or [record]
 
 
 def read_rows(file: File, rows: Iterable[Cells]) -> Iterator[Call]:
@@ -106,9 +106,7 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
     else:
         usage = disjoint(columns, stated)
     breakdown = metadata.get("cost_breakdown") or row.object("cost_breakdown")
-    usage.tier = (
-        "batch" if kind == "batch" else string(dig(breakdown, "service_tier")) or usage.tier
-    )
+    usage.tier = "batch" if kind == "batch" else text_at(breakdown, "service_tier") or usage.tier
     usage.usd_reported = row.amount("spend response_cost")
     start, name = row.time("start_time"), row.text("request_id id")
     details = metadata.get("error_information") or row.value("error_information")
@@ -120,8 +118,8 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
         provider=provider,
         call_id=name and f"litellm:{name}",
         session=row.text("session_id trace_id"),
-        project=row.text("team_id") or string(metadata.get("user_api_key_team_alias")),
-        user=row.text("end_user user") or string(metadata.get("user_api_key_user_email")),
+        project=row.text("team_id") or text_at(metadata, "user_api_key_team_alias"),
+        user=row.text("end_user user") or text_at(metadata, "user_api_key_user_email"),
         kind=kind,
         requests=count(metadata, "batch_successful_requests") if kind == "batch" else 1,
         started=start,
@@ -142,7 +140,7 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
 def _add_reply(call: Call, response: Any) -> None:
     """A payload holds the response, in the shape of Chat Completions or of Responses."""
     protocol: Protocol = "chat" if dig(response, "choices") else "responses"
-    if call.reply.error is None and (dig(response, "choices") or dig(response, "output")):
+    if call.reply.error is None and (value_at(response, "choices", "output")):
         reply = assemble(strict_json(response), protocol)
         call.reply.parts, call.reply.finish = reply.parts, reply.finish
         call.reply.raw_finish = reply.raw_finish

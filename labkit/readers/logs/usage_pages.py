@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import inf
 
 from labkit.assemblers.unknown_fields import KnownFields
+from labkit.readers.fields import objects_at
 from labkit.readers.file import File, Json
 from labkit.readers.logs import exports
 from labkit.readers.logs.cells import Cells, flattened
@@ -15,13 +16,13 @@ from labkit.records.jsontext import objects
 def matches(record: Json) -> bool:
     if record.get("data") == []:
         return record.keys() >= {"has_more", "next_page"}
-    buckets = objects(record.get("data"))[:1]
+    buckets = objects_at(record, "data")[:1]
     return any("results" in b and b.keys() & {"start_time", "starting_at"} for b in buckets)
 
 
 def read(file: File) -> Iterator[Call]:
     pages = list(file.records())
-    buckets = (bucket for page in pages for bucket in objects(page.get("data")))
+    buckets = (bucket for page in pages for bucket in objects_at(page, "data"))
     vendor = "anthropic" if "starting_at" in next(buckets, ()) else "openai"
     rows = file.each(lambda page: _rows(file, page, vendor), pages)
     columns = exports.PRESETS[vendor] | exports.VENDORS["api"].get(vendor, {})

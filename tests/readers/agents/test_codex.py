@@ -109,3 +109,29 @@ def test_usage_in_an_mcp_tools_result_is_reported(load):
     ended = item(9, "mcp_tool_call_end", result={"Ok": result}) | {"type": "event_msg"}
     [reason] = load(lines(*HEAD, *COUNTS, ended)).problems["reason"]
     assert reason.endswith("payload.result.Ok.structuredContent.usage")
+
+
+@pytest.mark.parametrize(
+    ("text", "target"),
+    [
+        (
+            'const args={cmd:"make test",workdir:"/p"};\nawait tools.exec_command(args);',
+            "make test",
+        ),
+        ("await tools.exec_command({...common,cmd:`curl -s /api/${p}`});", "curl -s /api/${p}"),
+        ("await tools.exec_command({cmd: 'echo \\'(a)\\''})", "echo '(a)'"),
+        ('await tools.exec_command({"cmd":"echo \\"a\\""}); f({cmd: "b"})', 'echo "a"'),
+        ('const build = "make"; await tools.exec_command({cmd: build})', "make"),
+        ('const cmd = "make"; await tools.exec_command({cmd})', "make"),
+        ('await tools.view_image({path: "/p/a.png"})', "/p/a.png"),
+        (json.dumps({"code": 'await tools.exec_command({cmd: "make"})'}), "make"),
+        (json.dumps({"command": "python -c 'tools.run()'"}), "python -c 'tools.run()'"),
+        ("for (const c of all) await tools.exec_command({cmd: c});", ""),
+        ("await tools.exec_command({cmd: `${c}`});", ""),
+        ('await tools.write_stdin({"session_id":7,"chars":""})', ""),
+        ("text(ALL_TOOLS.filter(x => x.name))", ""),
+    ],
+)
+def test_a_scripts_target_is_its_command_and_never_its_code(text, target, load):
+    runs = labkit.tool_runs(load(lines(*HEAD, *script(1, "a", text, DONE), COUNTS[0])))
+    assert list(runs["detail"].fillna("")) == [target]

@@ -1,5 +1,8 @@
 """Gemini CLI's chats."""
 
+import json
+
+import pytest
 from readers import logs
 from readers.logs import TIME, lines
 from readers.test_meanings import billed, counts
@@ -21,3 +24,23 @@ def test_a_call_starts_at_the_message_before_it(load):
     asked = {"id": "u", "type": "user", "timestamp": TIME(1), "content": "Hi"}
     traffic = load(lines(logs.GEMINI[0], asked, logs.gemini_answer("a", 4, input=9, output=1)))
     assert list(traffic.turns()["duration"]) == [3] == [call.duration for call in traffic]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda messages: json.dumps(logs.GEMINI[0] | {"messages": messages}, indent=2),
+        lambda messages: lines(logs.GEMINI[0], {"$set": {"messages": messages}}),
+        lambda messages: lines(
+            logs.GEMINI[0], messages[0] | {"toolCalls": []}, {"$patch": {"updates": messages}}
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    ("key", "reported"), [("resultDisplay", ["toolCalls[].resultDisplay.usage"]), ("args", [])]
+)
+def test_usage_in_a_tools_data_is_reported_in_any_list_of_messages(save, key, reported, load):
+    tool = {"id": "t", "name": "ask", key: {"usage": {"input_tokens": 5, "output_tokens": 2}}}
+    traffic = load(save([logs.gemini_answer("a", 1, input=9, output=1) | {"toolCalls": [tool]}]))
+    assert list(traffic.turns()["output"]) == [1]
+    assert [reason.partition(": ")[2] for reason in traffic.problems["reason"]] == reported

@@ -32,6 +32,7 @@ def with_details(details):
 
 CHILD = [answer(2, input=1000, output=20), answer(3, input=2000, output=30)]
 SUM = {"agent": "scout", "usage": {"input": 3000, "output": 50, "turns": 2, "contextTokens": 9}}
+OTHER = {"prompt_tokens": 3000, "completion_tokens": 50}
 
 
 def test_a_subagents_calls_in_a_tools_details_are_billed_once_to_the_task(load):
@@ -74,6 +75,18 @@ def test_a_subagent_gives_way_to_its_own_log(kept, load, tmp_path):
         ),
         ({"raw": "\n" + json.dumps({"inputTokens": 5, "outputTokens": 2})}, ["details.raw"]),
         ({"truncation": {"outputLines": 5, "totalTokens": 9}, "price": 3}, []),
+        ({"cost": 0.12}, ["details"]),
+        ({"run": {"costUsd": "0.12"}}, ["details.run"]),
+        ({"usage": {"cost": {"total": 0.12}}}, ["details.usage.cost"]),
+        ({"raw": json.dumps({"total_cost_usd": 0.12})}, ["details.raw"]),
+        ({"cost": 0, "maxCost": 5, "diff": '+ "cost": 3'}, []),
+        ({"run": {"input": 5, "outputTokens": 2}}, ["details.run"]),
+        ({"run": {"prompt_tokens": 5, "output": 2}}, ["details.run"]),
+        ({"ports": {"input": 5, "output": 2}, "usage": "high"}, []),
+        ({"results": [SUM, {"usage": OTHER}]}, ["details.results[].usage"]),
+        ({"results": [SUM, {"totalCost": 0.12}]}, ["details.results[]"]),
+        ({"results": [SUM | {"cost": 0.12}], "totalUsage": OTHER, "cost": 0.12}, []),
+        ({"team": {"usage": SUM["usage"], "results": [SUM]}}, []),
     ],
 )
 def test_other_usage_in_details_is_reported(details, reported, load):

@@ -2,6 +2,8 @@
 
 from readers.logs import TIME, lines
 
+from labkit.readers.agents.lines import Line
+
 
 def line(second, kind, **more):
     ids = {"uuid": f"u{second}", "parentUuid": f"u{second - 1}", "sessionId": "s"}
@@ -23,3 +25,13 @@ def test_an_answer_repeats_its_telemetry_or_else_is_timed_by_its_prompt(load):
         [100, 0.5],
         [200, 2],
     ]
+
+
+def test_a_bill_counts_tool_calls_without_decoding_the_text_of_each_line(load, monkeypatch):
+    decoded, whole = [], Line.whole
+    monkeypatch.setattr(Line, "whole", lambda line, *at: decoded.append(line) or whole(line, *at))
+    parts = [{"text": "Reading"}, *({"functionCall": {"id": id, "name": "read"}} for id in "ab")]
+    traffic = load(lines(*(answer(n, 100) | {"message": {"parts": parts}} for n in range(1, 51))))
+    assert list(traffic.turns()["tool_calls"]) == [2] * 50
+    assert len(decoded) <= 3  # the first lines of a type show whose log it is
+    assert [len(call.reply.parts) for call in traffic] == [3] * 50
