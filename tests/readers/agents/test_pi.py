@@ -79,7 +79,7 @@ def test_a_subagent_gives_way_to_its_own_log(kept, load, tmp_path):
         ({"run": {"costUsd": "0.12"}}, ["details.run"]),
         ({"usage": {"cost": {"total": 0.12}}}, ["details.usage.cost"]),
         ({"raw": json.dumps({"total_cost_usd": 0.12})}, ["details.raw"]),
-        ({"cost": 0, "maxCost": 5, "diff": '+ "cost": 3'}, []),
+        ({"cost": 0, "costLimit": 5, "diff": '+ "cost": 3'}, []),
         ({"run": {"input": 5, "outputTokens": 2}}, ["details.run"]),
         ({"run": {"prompt_tokens": 5, "output": 2}}, ["details.run"]),
         ({"ports": {"input": 5, "output": 2}, "usage": "high"}, []),
