@@ -129,8 +129,7 @@ def truncated_prompt(seen: Seen) -> Evidence | None:
     at_a_window = counted >= 256 and counted.bit_count() == 1
     if not at_a_window and counted * 5 > len(seen.call.request or b""):
         return None  # as in nearly every call, so the words need no counting
-    prompt = prompt_text(request)
-    words = prompt.split()
+    words = prompt_text(request, "system", "messages").split()
     fewest = max(len(words), estimate_tokens("".join(words)) // 4)
     if counted < (fewest if at_a_window else 0.75 * fewest - 50):
         text = f"{counted:,} input tokens were counted for a prompt of at least {fewest:,}"

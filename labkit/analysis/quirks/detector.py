@@ -1,11 +1,14 @@
 """What a detector is given, and what it gives back."""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from labkit.analysis.cache.traffic import CachedRequest
 from labkit.assemblers.framing import Event, split_events
 from labkit.assemblers.usage import count
 from labkit.records import Call, Reply, Usage
@@ -20,6 +23,23 @@ class Evidence(NamedTuple):
     expects_refusal: bool = False  # from the request alone: the server should turn it down
 
 
+class Turn(NamedTuple):
+    """What is kept of a reply, to find a loop across turns."""
+
+    reply: int  # a hash of it
+    last_message: int  # a hash of the message before it; unique where that is unknown
+    size: int
+
+
+class Memory:
+    """What some detectors keep from earlier calls. It holds no body."""
+
+    def __init__(self) -> None:
+        self.turns: dict[Hashable, list[Turn]] = defaultdict(list)  # by conversation
+        self.openings: dict[Hashable, int] = {}  # the last call whose prompt began this way
+        self.stream_ends: dict[Hashable, datetime | None] = {}  # by connection
+
+
 @dataclass
 class Seen:
     """A call, with the parts of it that several detectors read."""
@@ -27,6 +47,9 @@ class Seen:
     call: Call
     reply: Reply
     path: str  # of the URL; "" when there is none
+    conversation: Hashable
+    missed: CachedRequest | None  # its request, if it lost a cache hit
+    memory: Memory
 
     @property
     def request(self) -> Json:

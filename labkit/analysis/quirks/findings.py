@@ -2,19 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from labkit.analysis.cache.breaks import find_breaks
 from labkit.analysis.cache.rules import rules_for
 from labkit.analysis.cache.traffic import CachedRequest, cache_traffic, cached_request
 from labkit.analysis.quirks import counts, replies, requests
-from labkit.analysis.quirks.catalogue import SEVERITIES, Severity, catalogue
-from labkit.analysis.quirks.detector import Detector, Evidence, Seen
+from labkit.analysis.quirks.catalogue import SEVERITIES, catalogue
+from labkit.analysis.quirks.detector import Detector, Evidence, Memory, Seen
 from labkit.assemblers.exchange import path_of
 from labkit.assemblers.framing import split_events
 from labkit.billing.bills import Calls
@@ -22,7 +22,7 @@ from labkit.converters.dialects import lint_request
 from labkit.converters.providers import Provider, load_providers
 from labkit.records import Call, guard
 from labkit.records.credentials import masked
-from labkit.records.jsontext import mend
+from labkit.records.jsontext import Json, mend
 from labkit.traffic import calls_of, generations, load, turns_of
 from labkit.traffic.threads.by_requests import Linker
 from labkit.traffic.threads.prompts import PromptReader, block_keys
@@ -37,30 +37,13 @@ _LIMIT_HEADER = re.compile(r"rate-?limit|^retry-after").search
 _LONG_STRING = re.compile(r'("(?:[^"\\]|\\.){0,120}+)((?:[^"\\]|\\.)*+)("?)', re.DOTALL)
 
 
-_Checks = list[tuple[str, Detector]]
+_OF_RESPONSES = replies.DETECTORS | counts.DETECTORS
+_TEXT = ["quirk", "title", "severity", "status", "provider", "evidence"]
+_COLUMNS = {"source": "str", "exchange": "int64", **dict.fromkeys(_TEXT, "str")}
+_COLUMNS |= {"frame": "Int64", "remedy": "str"}
+
 # A call, its conversation, and its request if that missed the cache.
 _Threaded = tuple[Call, Hashable, CachedRequest | None]
-
-
-class _Finding(NamedTuple):
-    source: str
-    exchange: int
-    quirk: str
-    title: str
-    severity: Severity
-    status: str
-    provider: str | None
-    evidence: str
-    frame: int | None
-    remedy: str
-
-
-class _Scope(NamedTuple):
-    provider: str | None
-    protocol: str | None
-    path: str
-    model: str
-    has_body: bool
 
 
 def find_quirks(traffic: Calls) -> pd.DataFrame:
@@ -71,14 +54,14 @@ def find_quirks(traffic: Calls) -> pd.DataFrame:
     `title`, `severity`, the `evidence`, the number of the `frame` that shows it, and a `remedy`.
     """
     calls = load(traffic) if isinstance(traffic, pd.DataFrame) else calls_of(traffic)
-    memory, rows = requests.Memory(), []
-    checks = lru_cache(maxsize=1024)(partial(_checks, memory=memory))
+    memory, rows = Memory(), []
     threaded = _threaded_in_one_pass if isinstance(calls, Iterator) else _threaded
     for call, conversation, missed in threaded(calls):
-        memory.conversation, memory.missed = conversation, missed
-        rows += _findings(call, checks)
-    types = dict.fromkeys(_Finding._fields, "str") | {"exchange": "int64", "frame": "Int64"}
-    return pd.DataFrame(rows, columns=list(types)).astype(types)
+        reply = call.reply
+        # A row of a usage log has none of these.
+        if any((call.body, call.request, call.status, reply.parts, reply.error, reply.raw_finish)):
+            rows += _findings(Seen(call, reply, path_of(call), conversation, missed, memory))
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
 def _threaded(calls: Iterable[Call]) -> Iterator[_Threaded]:
@@ -116,52 +99,60 @@ def _threaded_in_one_pass(calls: Iterable[Call]) -> Iterator[_Threaded]:
         yield call, first[row], sent
 
 
-def _checks(scope: _Scope, memory: requests.Memory) -> _Checks:
-    """The detectors for calls of one kind."""
+@lru_cache(maxsize=1024)
+def _detectors(
+    provider: str | None, protocol: str | None, path: str, model: str, has_body: bool
+) -> list[tuple[str, Detector]]:
+    """The detectors for calls of one kind, each with its quirk."""
     known = catalogue()
-    bare = scope.provider is None and not scope.path
-    vendor = known.vendor_of(scope.model.lower()) if bare else scope.provider
-    of_responses = replies.DETECTORS | counts.DETECTORS
-    checks: _Checks = []
+    vendor = known.vendor_of(model.lower()) if provider is None and not path else provider
+    detectors: list[tuple[str, Detector]] = []
     for id, quirk in known.quirks.items():
-        if not quirk.covers(scope.protocol, scope.path, scope.model):
+        if not quirk.covers(protocol, path, model):
             continue
-        named = not quirk.providers or scope.provider in quirk.providers
-        relayed = quirk.telltale and scope.provider not in known.vendors
+        named = not quirk.providers or provider in quirk.providers
+        relayed = quirk.telltale and provider not in known.vendors
         if named or relayed or vendor in quirk.providers:
-            checks += [(id, partial(replies.shows, sign)) for sign in quirk.signs]
-            if id in of_responses and (scope.has_body or id in _WITHOUT_A_BODY):
-                checks.append((id, of_responses[id]))
-            if id in requests.WITH_MEMORY:
-                checks.append((id, partial(requests.WITH_MEMORY[id], memory)))
+            detectors += [(id, partial(replies.shows, sign)) for sign in quirk.signs]
+            if id in _OF_RESPONSES and (has_body or id in _WITHOUT_A_BODY):
+                detectors.append((id, _OF_RESPONSES[id]))
+            if id in requests.ACROSS_CALLS:
+                detectors.append((id, requests.ACROSS_CALLS[id]))
         if named and id in requests.DETECTORS:
-            checks.append((id, requests.DETECTORS[id]))
-    return checks
+            detectors.append((id, requests.DETECTORS[id]))
+    return detectors
 
 
-def _findings(call: Call, checks: Callable[[_Scope], _Checks]) -> list[_Finding]:
-    reply = call.reply
-    if not any((call.body, call.request, call.status, reply.parts, reply.error, reply.raw_finish)):
-        return []  # a row of a usage log
-    seen = Seen(call, reply, path_of(call))
-    model = call.model or reply.model or ""
-    scope = _Scope(call.provider, call.protocol, seen.path, model, call.body is not None)
+def _findings(seen: Seen) -> list[Json]:
+    """One call's rows of `find_quirks`, the most severe first."""
+    call, quirks = seen.call, catalogue().quirks
+    model = call.model or seen.reply.model or ""
+    # A reply that was replayed for another request says nothing about this one.
+    answers_it = call.headers.get("x-labkit-replay") != "other-request"
     found: dict[str, Evidence] = {}
-    for id, detect in checks(scope):
-        applies = not _is_mismatched_replay(call) or detect in requests.DETECTORS.values()
+    kind = call.provider, call.protocol, seen.path, model, call.body is not None
+    for id, detect in _detectors(*kind):
+        applies = answers_it or detect in requests.DETECTORS.values()
         if applies and id not in found and (evidence := detect(seen)):
             found[id] = evidence
-    for id, evidence in _linted(seen, scope):
+    for id, evidence in _linted(seen, model):
         shown = found.get(id)
         found[id] = Evidence(f"{evidence.text}; {shown.text}", shown.frame) if shown else evidence
-    unexplained = [id for id in found if found.keys().isdisjoint(catalogue().quirks[id].yields_to)]
-    findings = [_finding(seen, id, found[id]) for id in unexplained]
-    return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), finding.quirk))
 
-
-def _is_mismatched_replay(call: Call) -> bool:
-    """A reply that was replayed for another request says nothing about this one."""
-    return call.headers.get("x-labkit-replay") == "other-request"
+    accepted = answers_it and call.status and seen.succeeded and not seen.reply.error
+    rows = []
+    for id, (text, frame, expects_refusal) in sorted(found.items()):
+        quirk = quirks[id]
+        if found.keys().isdisjoint(quirk.yields_to):
+            severity, text = quirk.severity, masked(mend(text), call)
+            if len(text) > LONGEST_EVIDENCE:
+                text = text[: LONGEST_EVIDENCE - 1] + "…"
+            if expects_refusal and accepted:
+                severity, text = "info", f"{text} (this request was accepted all the same)"
+            place = {"source": call.source, "exchange": call.exchange, "provider": call.provider}
+            shows = {"quirk": id, "severity": severity, "evidence": guard.own(text), "frame": frame}
+            rows.append(asdict(quirk) | place | shows)
+    return sorted(rows, key=lambda row: SEVERITIES.index(row["severity"]))
 
 
 @cache
@@ -174,39 +165,23 @@ def _rows_to_lint() -> dict[str, Provider]:
     return rows
 
 
-def _linted(seen: Seen, scope: _Scope) -> Iterator[tuple[str, Evidence]]:
+def _linted(seen: Seen, model: str) -> Iterator[tuple[str, Evidence]]:
     """What the provider's dialect rules would change in the request, by quirk."""
-    changes = lint_request(
-        seen.call.request_json,
-        protocol=scope.protocol,
-        provider=scope.provider,
-        model=scope.model,
+    call, by_quirk = seen.call, defaultdict(list)
+    for change in lint_request(
+        call.request_json,
+        protocol=call.protocol,
+        provider=call.provider,
+        model=model,
         providers=_rows_to_lint(),
-    )
-    for id in sorted({change.quirk for change in changes if change.quirk}):
-        quirk = catalogue().quirks[id]
-        own = [change for change in changes if change.quirk == id]
-        if quirk.lint and quirk.covers(scope.protocol, scope.path, scope.model):
-            more = f" and {len(own) - 1:,} more" if own[1:] else ""
-            path = guard.quoted(own[0].path)
-            text = f"the request's {path}{more} would have to change ({own[0].reason})"
-            yield id, Evidence(text, expects_refusal=own[0].rejected)
-
-
-def _finding(seen: Seen, id: str, evidence: Evidence) -> _Finding:
-    call, quirk = seen.call, catalogue().quirks[id]
-    severity = quirk.severity
-    text = masked(mend(evidence.text), call)
-    text = text if len(text) <= LONGEST_EVIDENCE else text[: LONGEST_EVIDENCE - 1] + "…"
-    accepted = (
-        call.status and seen.succeeded and not seen.reply.error and not _is_mismatched_replay(call)
-    )
-    if evidence.expects_refusal and accepted:
-        severity, text = "info", f"{text} (this request was accepted all the same)"
-    about = (id, quirk.title, severity, quirk.status, call.provider)
-    return _Finding(
-        call.source, call.exchange, *about, guard.own(text), evidence.frame, quirk.remedy
-    )
+    ):
+        by_quirk[change.quirk or ""].append(change)
+    for id, (first, *others) in by_quirk.items():
+        quirk = catalogue().quirks.get(id)
+        if quirk and quirk.lint and quirk.covers(call.protocol, seen.path, model):
+            more = f" and {len(others):,} more" if others else ""
+            text = f"the request's {guard.quoted(first.path)}{more} would have to change"
+            yield id, Evidence(f"{text} ({first.reason})", expects_refusal=first.rejected)
 
 
 def quirk_frame(call: Call, frame: Any) -> str:

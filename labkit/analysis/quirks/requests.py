@@ -1,21 +1,17 @@
 """Detectors that read a request, alone or against earlier calls, of which no body is kept."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
 
-from labkit.analysis.cache.traffic import CachedRequest
-from labkit.analysis.quirks.detector import Detector, Evidence, Seen
+from labkit.analysis.quirks.detector import Detector, Evidence, Seen, Turn
 from labkit.readers.blocks import Item, items_of, read_item
 from labkit.readers.tokens import estimate_tokens
 from labkit.records.guard import quoted
 from labkit.records.jsontext import Json, dig, objects
 from labkit.traffic.threads.prompts import stable_system_hash
 
-REMEMBERED = 256  # conversations, and prompts, at a time
 LONGEST_CYCLE = 4
 # Polling, or rolling a die, repeats a call for good reason while the results differ.
 ROUNDS, ROUNDS_WITH_NO_NEWS = 5, 3
@@ -26,8 +22,7 @@ REUSE_WITHIN = timedelta(seconds=1)
 
 def prompt_text(request: Json, *sections: str) -> str:
     """The text that a model is sure to read: no schemas, attachments or replayed reasoning."""
-    wanted = sections or ("system", "messages")
-    return text_of(item for item in items_of(request) if item.section in wanted)
+    return text_of(item for item in items_of(request) if item.section in sections)
 
 
 def text_of(items: Iterable[Item]) -> str:
@@ -92,49 +87,21 @@ DETECTORS: dict[str, Detector] = {
 }
 
 
-class _Turn(NamedTuple):
-    reply: int  # a hash of it
-    last_message: int  # a hash of the message before it; unique where that is unknown
-    size: int
-
-
-@dataclass
-class Memory:
-    conversation: Hashable = None  # of the call in hand
-    missed: CachedRequest | None = None  # its request, if it lost a cache hit
-    turns: dict[Hashable, deque[_Turn]] = field(default_factory=dict)
-    openings: dict[Hashable, int] = field(default_factory=dict)
-    stream_ends: dict[Hashable, datetime] = field(default_factory=dict)
-
-
-def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    """Store a value and return the one before it. The key unused for longest makes room."""
-    before = table.pop(key, None)
-    table[key] = value
-    if len(table) > REMEMBERED:
-        del table[next(iter(table))]
-    return before
-
-
-def _size(seen: Seen) -> int:
-    """Grows when a prompt holds the last reply, and not when a request is only sent again."""
-    return len(messages_of(seen.request)) or seen.usage.input or 0
-
-
-def turn_loop(memory: Memory, seen: Seen) -> Evidence | None:
+def turn_loop(seen: Seen) -> Evidence | None:
     reply = seen.reply
     if not reply.parts or reply.error or not all(call.raw_arguments for call in reply.tool_calls):
         return None  # where a log leaves the arguments out, every call to a tool looks the same
     calls = tuple(f"{call.name}({call.raw_arguments})" for call in reply.tool_calls)
-    key, size = memory.conversation, _size(seen)
-    recent = memory.turns.get(key) or deque(maxlen=LONGEST_CYCLE * ROUNDS)
-    _remember(memory.turns, key, recent)
+    messages, recent = messages_of(seen.request), seen.memory.turns[seen.conversation]
+    # The size grows when a prompt holds the last reply, and not when a request is only sent again.
+    size = len(messages) or seen.usage.input or 0
     if recent and size <= recent[-1].size:
         recent.clear()  # a retry or a rerun: the model has not seen its last answer
-    last_message = text_of(messages_of(seen.request)[-1:])
+    last_message = text_of(messages[-1:])
     recent.append(
-        _Turn(hash(calls or reply.text), hash(last_message) if last_message else -size, size)
+        Turn(hash(calls or reply.text), hash(last_message) if last_message else -size, size)
     )
+    del recent[: -LONGEST_CYCLE * ROUNDS]
     if not calls and len(reply.text) < SHORTEST_ANSWER:
         return None
     period = _period([turn.reply for turn in recent], ROUNDS) or _period(
@@ -153,8 +120,8 @@ def _period(items: list[Any], rounds: int) -> int | None:
     return next((n for n in lengths if items[-n * rounds :] == items[-n:] * rounds), None)
 
 
-def volatile_prefix(memory: Memory, seen: Seen) -> Evidence | None:
-    sent = memory.missed
+def volatile_prefix(seen: Seen) -> Evidence | None:
+    sent = seen.missed
     if not (sent and sent.parent and (change := sent.change) and change.cause == "system"):
         return None
     goes_on = sent.continues and sent.prompt.has_history and not sent.prompt.compacted
@@ -170,7 +137,7 @@ def volatile_prefix(memory: Memory, seen: Seen) -> Evidence | None:
     return Evidence(f"the system prompt changed at {change.where}: {difference}")
 
 
-def no_cache_key(memory: Memory, seen: Seen) -> Evidence | None:
+def no_cache_key(seen: Seen) -> Evidence | None:
     if not seen.request or seen.request.get("prompt_cache_key"):
         return None
     opening = prompt_text(seen.request, "system")
@@ -179,7 +146,8 @@ def no_cache_key(memory: Memory, seen: Seen) -> Evidence | None:
     # Calls with the same key could share a cache, whether or not they are of one conversation.
     call = seen.call
     key = call.source, call.session, call.agent, call.host, call.model, hash(opening)
-    earlier = _remember(memory.openings, key, call.exchange)
+    earlier = seen.memory.openings.get(key)
+    seen.memory.openings[key] = call.exchange
     usage = seen.usage
     if earlier is None or (usage.input or 0) < 2 * MISTRAL_BLOCK:
         return None
@@ -187,20 +155,21 @@ def no_cache_key(memory: Memory, seen: Seen) -> Evidence | None:
     return Evidence(f"it begins as call {earlier} did and has no prompt_cache_key{hits}")
 
 
-def dropped_after_stream(memory: Memory, seen: Seen) -> Evidence | None:
+def dropped_after_stream(seen: Seen) -> Evidence | None:
     call = seen.call
     if call.started is None or call.ended is None:
         return None
     kept_open = seen.reply.streamed and call.request_headers.get("connection") != "close"
     end = call.started + timedelta(seconds=call.duration or 0) if kept_open else None
-    before = _remember(memory.stream_ends, (call.source, call.host), end)
+    before = seen.memory.stream_ends.get((call.source, call.host))
+    seen.memory.stream_ends[call.source, call.host] = end
     dropped = call.ended == "server_disconnect" and not call.status
     if dropped and before and abs(call.started - before) < REUSE_WITHIN:
         return Evidence("disconnected with no status, within a second of a stream's end")
     return None
 
 
-WITH_MEMORY: dict[str, Callable[[Memory, Seen], Evidence | None]] = {
+ACROSS_CALLS: dict[str, Detector] = {
     "turn-loop": turn_loop,
     "cache-prefix-volatile": volatile_prefix,
     "mistral-prompt-cache-key": no_cache_key,
