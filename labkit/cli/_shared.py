@@ -127,13 +127,12 @@ yes_option = click.option("--yes", is_flag=True, help="Start without asking.")
 port_option = click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="By default, or with 0, a free one."
 )
-format_option = click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "json", "csv"]),
-    default="table",
-    show_default=True,
-)
+
+
+def format_option(styles: Sequence[str] = ("table", "json", "csv")) -> Decorator:
+    """`--format`, whose first style is the default."""
+    choice = click.Choice(styles)
+    return click.option("--format", "style", type=choice, default=styles[0], show_default=True)
 
 
 def open_traffic(sources: Sequence[str], options: dict[str, Any]) -> Traffic:

@@ -37,7 +37,7 @@ _BY += " label day week month call task"
 )
 @top_option
 @notes_option
-@format_option
+@format_option()
 @click.option("--max-usd", type=click.FloatRange(0), help="Fail if the run may have cost more.")
 @click.option(
     "--min-cache-hit",

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from labkit.cli._shared import open_traffic, pricing_options, traffic_options
+from labkit.cli._shared import format_option, open_traffic, pricing_options, traffic_options
 from labkit.cli._terminal import echo_problems, echo_table, one_line
 
 _METRICS = ("usd", "ttft", "duration", "failures")
@@ -37,13 +37,7 @@ limits_option = partial(
 @traffic_options
 @pricing_options
 @limits_option()
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "markdown", "json", "csv"]),
-    default="table",
-    show_default=True,
-)
+@format_option(["table", "markdown", "json", "csv"])
 def command(before: str, after: str, limits: dict[str, float], style: str, **options: Any) -> None:
     """Say whether the runs in AFTER are cheaper and faster than those in BEFORE.
 

@@ -29,7 +29,7 @@ from labkit.cli._shared import (
 @top_option
 @notes_option
 @redact_option
-@format_option
+@format_option()
 def command(
     sources: tuple[str, ...],
     by: tuple[str, ...],

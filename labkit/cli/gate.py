@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from labkit.cli._shared import pricing_options
+from labkit.cli._shared import format_option, pricing_options
 from labkit.cli._terminal import echo_problems
 from labkit.cli.compare import limits_option
 from labkit.records import LabkitError
@@ -17,7 +17,7 @@ from labkit.records import LabkitError
 @limits_option(default=["10%"], show_default=True)
 @pricing_options
 @click.option("--out", metavar="FILE", help="A recording to append the command's calls to.")
-@click.option("--format", "style", type=click.Choice(["table", "markdown"]), default="table")
+@format_option(["table", "markdown"])
 def command(
     good: str,
     program: tuple[str, ...],

@@ -99,7 +99,7 @@ def _announce(path: Path) -> None:
 @click.argument("after")
 @click.option("--model", default="", help="Only entries whose provider/model holds this text.")
 @click.option("--all", "everything", is_flag=True, help="Also rates that only one side lists.")
-@format_option
+@format_option()
 def diff(before: str, after: str, model: str, everything: bool, style: str) -> None:
     """Show the rates that differ between two snapshots, or in a file of your own prices."""
     table = diff_snapshots(before, [before, after] if is_overlay(after) else after)

@@ -38,7 +38,7 @@ _SECTIONS = {
 )
 @yes_option
 @server_options
-@format_option
+@format_option()
 def command(
     url: str,
     model: str,

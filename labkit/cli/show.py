@@ -4,6 +4,7 @@ import click
 
 import labkit
 from labkit.cli._shared import (
+    format_option,
     maybe_redacted,
     open_traffic,
     pricing_options,
@@ -27,13 +28,7 @@ from labkit.cli._terminal import echo_problems, echo_table
 @traffic_options
 @pricing_options
 @redact_option
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(["text", "markdown", "json", "csv"]),
-    default="text",
-    show_default=True,
-)
+@format_option(["text", "markdown", "json", "csv"])
 def command(
     sources: tuple[str, ...],
     task: int | None,
