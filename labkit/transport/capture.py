@@ -1,15 +1,14 @@
 """From a request and the chunks of its response to a line of a recording.
 
-The proxies and `labkit.record` all build their calls here, so they write the same file.
+The client, the proxies and `labkit.record` all build their calls here, so they write the same file.
 """
 
 import hashlib
-import time
 import uuid
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
+from time import perf_counter
 from typing import Any
 
 from labkit.assemblers import interpret
@@ -27,29 +26,25 @@ NO_CALL = "labkit recorded no call to a model"
 
 
 class InFlight:
-    """A call whose response is still arriving. `began` is on the monotonic clock."""
+    """Fills in a `call` as its response arrives. `began` is a time of `perf_counter`."""
 
-    def __init__(self, request: Any, began: float, provider: str | None) -> None:
-        self.began, self._body, self._chunks = began, bytearray(), list[tuple[int, float]]()
-        self.call = Call(
-            method=request.method,
-            url=str(request.url),
-            request_headers=dict(request.headers),
-            provider=provider,
-            started=datetime.now(UTC),
-            ended="client_disconnect",  # it stays so if the client leaves
-        )
-        with suppress(RuntimeError):  # an upload can be read only once, and that is to send it
-            self.call.request = request.content
+    def __init__(self, call: Call, began: float) -> None:
+        self.call, self.began, self.body = call, began, bytearray()
+        self.chunks: list[tuple[int, float]] = []
+        call.started = datetime.now(UTC)
+        call.ended = "client_disconnect"  # it stays so if the client leaves
+
+    def elapsed(self) -> float:
+        return perf_counter() - self.began
 
     def answered(self, response: Any) -> None:
-        self.call.first_byte = time.monotonic() - self.began
-        self.call.status, self.call.headers = response.status_code, dict(response.headers)
+        self.call.first_byte, self.call.status = self.elapsed(), response.status_code
+        self.call.headers = dict(response.headers)
 
     def received(self, chunk: bytes) -> bytes:
-        if len(self._body) <= MAX_BODY:
-            self._body += chunk
-            self._chunks.append((len(chunk), time.monotonic() - self.began))
+        if len(self.body) <= MAX_BODY:
+            self.body += chunk
+            self.chunks.append((len(chunk), self.elapsed()))
         return chunk
 
     def failed(self, error: BaseException) -> None:
@@ -62,9 +57,9 @@ class InFlight:
 
     def finished(self) -> Call:
         """The call so far, decoded and interpreted."""
-        self.call.duration = time.monotonic() - self.began
-        self.call.body, self.call.chunks = bytes(self._body), tuple(self._chunks)
-        call = decoded(self.call)
+        call = self.call
+        call.duration, call.body, call.chunks = self.elapsed(), bytes(self.body), tuple(self.chunks)
+        call = decoded(call)
         if interpret(call):
             call.provider_hash = provider_hash(call.provider, call.model)
             if call.ended == "client_disconnect" and not call.reply.error:
@@ -98,14 +93,8 @@ class Capture:
     def store(self, flight: InFlight) -> None:
         """Write a call. Nothing that goes wrong here, such as a full disk, reaches the program."""
         try:
-            call, attempt = flight.finished(), _attempt(flight.call)
-            group = self._retries.retried(*attempt, flight.began) or uuid.uuid4().hex[:16]
-            failed = bool(call.reply.error or call.ended != "complete" or (call.status or 0) >= 400)
-            self._retries.ended(group, *attempt, time.monotonic(), failed=failed)
-            call.attempt_group = group
-            # Anything but text, such as the number of a trial, would make the line unreadable.
-            names = call.session, call.label
-            call.session, call.label = (None if name is None else str(name) for name in names)
+            call = flight.finished()
+            call.attempt_group = self._attempt_group(call, flight.began)
             if not (to_model := is_model_call(call)):
                 if self.only_models:
                     return
@@ -125,12 +114,15 @@ class Capture:
         except Exception as error:
             log.error("labkit: on_call raised %s", type(error).__name__)
 
+    def _attempt_group(self, call: Call, began: float) -> str:
+        """The id of the request that this call repeats, or a new one."""
+        digest = hashlib.sha256(f"{call.method} {call.url}\n".encode() + (call.request or b""))
+        attempt = digest.digest(), count(call.request_headers, "x-stainless-retry-count")
+        group = self._retries.retried(*attempt, began) or uuid.uuid4().hex[:16]
+        failed = bool(call.reply.error or call.ended != "complete" or (call.status or 0) >= 400)
+        self._retries.ended(group, *attempt, perf_counter(), failed=failed)
+        return group
+
     def warn_if_empty(self, advice: str, stacklevel: int) -> None:
         if not (self.model_calls or self.lost):
             warnings.warn(f"{NO_CALL}. {advice}", stacklevel=stacklevel + 1)
-
-
-def _attempt(call: Call) -> tuple[bytes, int | None]:
-    """What is equal for equal requests, and the SDK's count of its retries."""
-    digest = hashlib.sha256(f"{call.method} {call.url}\n".encode() + (call.request or b""))
-    return digest.digest(), count(call.request_headers, "x-stainless-retry-count")

@@ -8,32 +8,32 @@ import asyncio
 import math
 import random
 import threading
-import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from email.utils import formatdate
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any, Self
 
 import httpx
 from msgspec.structs import replace
 
-from labkit.assemblers import Stream, interpret
+from labkit.assemblers import Stream
 from labkit.assemblers.compression import MAX_BODY
 from labkit.assemblers.errors import retry_after
-from labkit.converters.providers import provider_for, provider_hash, provider_name
+from labkit.converters.providers import provider_for, provider_name
 from labkit.records import Call, Frame, LabkitError, Protocol, Reply
 from labkit.records.credentials import without_credentials
 from labkit.records.guard import revealed
 from labkit.records.jsontext import Json, dig, loads
 from labkit.records.private import StrPath
+from labkit.transport.capture import InFlight
 from labkit.transport.recorder import Recorder, plain_headers
 from labkit.transport.requests import (
-    NOT_CONNECTED,
     Limits,
     check_url,
     default_protocol,
@@ -65,93 +65,15 @@ class Timeouts:
             raise LabkitError(f"every timeout must be above 0: {self}")
 
 
-async def _attempt(
-    http: httpx.AsyncClient,
-    call: Call,
-    timeouts: Timeouts,
-    streamed: bool,
-    deliver: Callable[[Frame], None],
-    time_connecting: bool,
-) -> None:
-    """Send `call` and fill in the rest of it, even when it fails or is cancelled."""
-    assert call.protocol and call.url
-    request = httpx.Request("POST", call.url, headers=call.request_headers, content=call.request)
-    stream, body, chunks = Stream(call.protocol), bytearray(), []
-    idle = timeouts.idle if streamed else math.inf
-    cause = ""
-    call.started, start = datetime.now(UTC), time.perf_counter()
-
-    async def restart_the_clock(event: str, _: object) -> None:
-        nonlocal start
-        if event.endswith(".send_request_body.started"):
-            call.started, start = datetime.now(UTC), time.perf_counter()
-
-    trace = None if time_connecting else restart_the_clock
-    request.extensions = {"timeout": {"connect": timeouts.connect}, "trace": trace}
-    try:
-        async with asyncio.timeout(timeouts.total), asyncio.timeout(idle) as silence:
-            response = await http.send(request, stream=True)
-            call.first_byte, call.status = time.perf_counter() - start, response.status_code
-            call.headers = plain_headers(dict(response.headers))
-            try:
-                async for chunk in response.aiter_bytes():
-                    at = time.perf_counter() - start
-                    body += chunk
-                    chunks.append((len(chunk), at))
-                    frames = stream.feed(chunk, at) if response.is_success else []
-                    if not all(map(_is_keep_alive, frames)) and not silence.expired():
-                        silence.reschedule(asyncio.get_running_loop().time() + idle)
-                    for frame in frames:
-                        deliver(frame)
-                    if len(body) > MAX_BODY:
-                        raise OverflowError
-            finally:
-                await response.aclose()
-        call.ended = "complete"
-    except TimeoutError:
-        call.ended = "timeout"
-        cause = f"idle for {idle:g} s" if silence.expired() else f"over {timeouts.total:g} s in all"
-    except NOT_CONNECTED as error:
-        call.ended, cause = "connect_failed", str(error) or type(error).__name__
-    except httpx.DecodingError:
-        call.ended = "complete"  # what did decode is judged like any other damaged body
-    except httpx.TransportError as error:
-        call.ended, cause = "server_disconnect", type(error).__name__
-    except OverflowError:
-        cause = f"the body is over {MAX_BODY >> 20} MiB"
-    finally:
-        call.ended = call.ended or "client_disconnect"
-        call.duration = time.perf_counter() - start
-        call.body, call.chunks = bytes(body), tuple(chunks)
-        _conclude(call, cause)
-    if call.ended == "complete":
-        for frame in stream.close():
-            deliver(frame)
-
-
-def _is_keep_alive(frame: Frame) -> bool:
-    kind = frame.event or frame.deltas or dig(loads(frame.data), "type")
-    return kind in _KEEP_ALIVES
-
-
-def _conclude(call: Call, cause: str) -> None:
-    """Read the reply as a loaded recording would be, and add what only a live client knows."""
-    interpret(call)
-    if error := call.reply.error:
-        error.message += f": {cause}" if cause else ""
-        if error.retry_after is None:  # a date, from a server that does not state its own clock
-            error.retry_after = retry_after({"date": formatdate(usegmt=True)} | call.headers)
-
-
 class LiveCall:
     """A request in flight. Iterate for its frames; leaving its `with` block hangs up."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, *, watched: bool) -> None:
         self.attempts: list[Call] = []
+        self._loop, self._watched = loop, watched
+        self._delivered = False  # whether the caller may have seen some of the output
         self._frames: SimpleQueue[Frame | None] = SimpleQueue()
         self._done = threading.Event()
-        self._cancel: Callable[[], object] = lambda: None
-        self._fault: BaseException | None = None
 
     def __iter__(self) -> Iterator[Frame]:
         yield from iter(self._frames.get, None)
@@ -161,8 +83,8 @@ class LiveCall:
     def wait(self) -> Call:
         """The last attempt, once the request is over."""
         self._done.wait()
-        if self._fault:
-            raise self._fault
+        if not self._task.cancelled():
+            self._task.result()  # raises what went wrong in labkit, such as a full disk
         if not self.attempts:
             raise LabkitError("the request was cancelled before it was sent")
         return self.attempts[-1]
@@ -172,11 +94,20 @@ class LiveCall:
 
     def __exit__(self, *_: object) -> None:
         if not self._done.is_set():
-            self._cancel()
+            self._loop.call_soon_threadsafe(lambda: self._task.cancel())  # it may not exist yet
             self._done.wait()
 
-    def _finish(self, task: asyncio.Task[None] | None = None) -> None:
-        self._fault = task.exception() if task and not task.cancelled() else None
+    def _begin(self, work: Coroutine[Any, Any, None]) -> None:
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._finish)
+
+    def _deliver(self, frames: list[Frame]) -> None:
+        if self._watched:
+            for frame in frames:
+                self._delivered |= bool(frame.deltas)
+                self._frames.put(frame)
+
+    def _finish(self, _: object) -> None:
         self._done.set()
         self._frames.put(None)
 
@@ -193,9 +124,9 @@ class _Throttle:
     async def passed(self) -> AsyncIterator[None]:
         async with self._slots:
             async with self._turn:
-                if (early := self._last + self._interval - time.monotonic()) > 0:
+                if (early := self._last + self._interval - perf_counter()) > 0:
                     await asyncio.sleep(early)
-                self._last = time.monotonic()
+                self._last = perf_counter()
             yield
 
 
@@ -252,7 +183,7 @@ class Client:
         self._session, self._policy, self._timeouts = session, policy, timeouts or Timeouts()
         self._limits = limits or Limits()
         self._time_connecting = time_connecting
-        self._throttles: dict[str | None, _Throttle] = {}
+        self._throttles: dict[str | None, _Throttle] = {}  # by model
         self._recorder = Recorder(record) if record else None
 
         connect = partial(httpx.AsyncClient, trust_env=not is_loopback(url))
@@ -260,7 +191,7 @@ class Client:
         # With nothing kept alive, each retry opens a connection of its own.
         fresh = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self._retry_http = connect(limits=fresh) if retry_on_http1 else self._http
-        self._tasks: dict[LiveCall, asyncio.Task[None]] = {}
+        self._lock = threading.Lock()  # no request starts while the client closes
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -297,11 +228,12 @@ class Client:
 
     def close(self) -> None:
         """Hang up on any request in flight, and release the connections and the thread."""
-        if not self._loop.is_closed():
-            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        with self._lock:
+            if not self._loop.is_closed():
+                asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -317,81 +249,119 @@ class Client:
         check: bool,
         watched: bool,
     ) -> LiveCall:
-        if self._loop.is_closed():
-            raise LabkitError("the client is closed")
-        protocol, live = protocol or self.protocol, LiveCall()
-        refusal = None
+        limits, refusal = self._limits_of(body.get("model")), None
         if check:
-            limits = self._limits_of(str(body.get("model")))
             body, refusal = preflight(body, self.provider, limits, self._timeouts.total)
-        call = unsent_call(self._url, protocol, body, self._key)
+        call = unsent_call(self._url, protocol or self.protocol, body, self._key)
         call.request_headers |= self._headers
-        call.provider, call.provider_hash = self.provider, provider_hash(self.provider, call.model)
-        call.label, call.session, call.attempt_group = label, self._session, uuid.uuid4().hex[:16]
+        call.provider, call.label, call.session = self.provider, label, self._session
+        call.attempt_group = uuid.uuid4().hex[:16]
         if refusal:
-            live.attempts.append(without_credentials(call))
-            live.attempts[0].reply = Reply(finish="error", error=refusal)
-            live._finish()
-            return live
-
-        def begin() -> None:
-            work = self._run(call, bool(body.get("stream")), live, watched)
-            task = self._tasks[live] = self._loop.create_task(work)
-            task.add_done_callback(lambda _: live._finish(self._tasks.pop(live)))
-
-        def cancel() -> None:
-            if live in self._tasks:
-                self._tasks[live].cancel()
-
-        live._cancel = partial(self._loop.call_soon_threadsafe, cancel)
-        self._loop.call_soon_threadsafe(begin)
+            call.reply = Reply(finish="error", error=refusal)
+        live = LiveCall(self._loop, watched=watched)
+        with self._lock:
+            if self._loop.is_closed():
+                raise LabkitError("the client is closed")
+            work = self._run(call, live, streamed=bool(body.get("stream")))
+            self._loop.call_soon_threadsafe(live._begin, work)
         return live
 
-    async def _run(self, unsent: Call, streamed: bool, live: LiveCall, watched: bool) -> None:
+    async def _run(self, unsent: Call, live: LiveCall, *, streamed: bool) -> None:
+        """Make attempts until one succeeds, or the policy gives up."""
+        if unsent.reply.error:
+            return live.attempts.append(without_credentials(unsent))
         throttle = self._throttles.setdefault(
             unsent.model, _Throttle(self._limits_of(unsent.model))
         )
         failures: list[Failure] = []
-        delivered = False
-
-        def deliver(frame: Frame) -> None:
-            nonlocal delivered
-            if watched:
-                delivered = delivered or bool(frame.deltas)
-                live._frames.put(frame)
-
         while True:
-            call, http = replace(unsent), self._retry_http if failures else self._http
+            http = self._retry_http if failures else self._http
             async with throttle.passed():
-                try:
-                    await _attempt(
-                        http, call, self._timeouts, streamed, deliver, self._time_connecting
-                    )
-                finally:
-                    live.attempts.append(self._kept(call))
-            if call.reply.error is None:
-                return
-            failures.append(Failure.of(call, delivered=delivered))
-            wait = decide(self._policy, failures, random.random())
-            if wait is None:
-                return
+                await self._attempt(http, replace(unsent), live, streamed)
+            if (call := live.attempts[-1]).reply.error is None:
+                return None
+            failures.append(Failure.of(call, delivered=live._delivered))
+            if (wait := decide(self._policy, failures, random.random())) is None:
+                return None
             await asyncio.sleep(wait)
 
-    def _kept(self, call: Call) -> Call:
-        """Record a call, and return the copy that is safe to show in a notebook."""
+    async def _attempt(
+        self, http: httpx.AsyncClient, call: Call, live: LiveCall, streamed: bool
+    ) -> None:
+        """Send `call` once, and keep it even when it fails or is cancelled."""
+        assert call.protocol and call.url
+        request = httpx.Request(
+            "POST", call.url, headers=call.request_headers, content=call.request
+        )
+        timeouts, stream, cause = self._timeouts, Stream(call.protocol), ""
+        idle = timeouts.idle if streamed else math.inf
+        flight = InFlight(call, perf_counter())
+
+        async def restart_the_clock(event: str, _: object) -> None:
+            if event.endswith(".send_request_body.started"):
+                call.started, flight.began = datetime.now(UTC), perf_counter()
+
+        trace = None if self._time_connecting else restart_the_clock
+        request.extensions = {"timeout": {"connect": timeouts.connect}, "trace": trace}
+        try:
+            async with (
+                asyncio.timeout(timeouts.total),
+                asyncio.timeout(idle) as silence,
+                aclosing(await http.send(request, stream=True)) as response,
+            ):
+                flight.answered(response)
+                call.headers = plain_headers(call.headers)
+                async for chunk in response.aiter_bytes():
+                    flight.received(chunk)
+                    frames = stream.feed(chunk, flight.chunks[-1][1]) if response.is_success else []
+                    if not all(map(_is_keep_alive, frames)) and not silence.expired():
+                        silence.reschedule(self._loop.time() + idle)
+                    live._deliver(frames)
+                    if len(flight.body) > MAX_BODY:
+                        cause = f"the body is over {MAX_BODY >> 20} MiB"
+                        return
+            call.ended = "complete"
+        except TimeoutError:
+            call.ended, cause = "timeout", f"over {timeouts.total:g} s in all"
+            if silence.expired():
+                cause = f"idle for {idle:g} s"
+        except httpx.DecodingError:
+            call.ended = "complete"  # what did decode is judged like any other damaged body
+        except httpx.TransportError as error:
+            flight.failed(error)
+            cause = type(error).__name__  # once connected, its text may quote a header
+            if call.ended == "connect_failed":
+                cause = str(error) or cause
+        finally:
+            live.attempts.append(self._kept(flight.finished(), cause))
+        if call.ended == "complete":
+            live._deliver(stream.close())
+
+    def _kept(self, call: Call, cause: str) -> Call:
+        """Add what only a live client knows to a call, record it, and return a safe copy."""
+        if error := call.reply.error:
+            error.message += f": {cause}" if cause else ""
+            if error.retry_after is None:  # a date, from a server that does not state its own clock
+                error.retry_after = retry_after({"date": formatdate(usegmt=True)} | call.headers)
         if self._recorder:
             self._recorder.write(call)
         return without_credentials(call)
 
-    def _limits_of(self, model: str | None) -> Limits:
+    def _limits_of(self, model: Any) -> Limits:
         if isinstance(self._limits, Limits):
             return self._limits
-        return self._limits.get(model or "") or Limits()
+        return self._limits.get(str(model)) or Limits()
 
     async def _shut_down(self) -> None:
-        for task in self._tasks.values():
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
             task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await asyncio.gather(*others, return_exceptions=True)
         await self._http.aclose()
         await self._retry_http.aclose()
         await self._loop.shutdown_asyncgens()
+
+
+def _is_keep_alive(frame: Frame) -> bool:
+    kind = frame.event or frame.deltas or dig(loads(frame.data), "type")
+    return kind in _KEEP_ALIVES

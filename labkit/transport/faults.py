@@ -3,7 +3,9 @@
 import math
 import re
 import struct
+import time
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from email.utils import formatdate
 from http.client import responses
@@ -12,10 +14,11 @@ from typing import Literal, NamedTuple
 
 from labkit.assemblers import assemble
 from labkit.assemblers.framing import Framer
-from labkit.records import LabkitError, Protocol
+from labkit.records import Call, LabkitError, Protocol
 from labkit.records.resources import bundled, read_toml
 
 Framing = Literal["whole", "sse", "lines", "array", "aws"]
+_FRAMINGS: dict[bytes, Framing] = {b"{": "lines", b"[": "array", b"\0": "aws"}
 
 # Any status from 400 to 599 is a refusal too.
 REFUSALS = (
@@ -60,9 +63,7 @@ def read_faults(words: str | Iterable[str]) -> list[Fault]:
     return faults
 
 
-def refusal(
-    name: str, protocol: Protocol, wait: float, now: float
-) -> tuple[int, dict[str, str], bytes]:
+def refusal(name: str, protocol: str, wait: float) -> tuple[int, dict[str, str], bytes]:
     """The status, headers and body of one of REFUSALS. `wait` is what a 429 asks for."""
     if name == "quota":
         status = {"ollama": 402, "bedrock": 400}.get(protocol, 429)
@@ -71,6 +72,7 @@ def refusal(
         status = 500 if name == "no-retry" else int(name[:3])
         message = responses.get(status, "Overloaded")
     values = _SHAPES["names"].get(str(status)) or _SHAPES["names"]["400" if status < 500 else "500"]
+    now = time.time()
     values = values | {
         "message": f"{message} (a fault from labkit replay)",
         "status": status,
@@ -93,9 +95,9 @@ def refusal(
     return status, headers, Template(body).substitute(values).encode()
 
 
-def error_event(protocol: Protocol, framing: Framing, *, first: bool) -> bytes:
+def error_event(protocol: Protocol | None, framing: Framing, *, first: bool) -> bytes:
     """A server's error inside a 200. `first` says that nothing of the body went before it."""
-    data = refusal("529" if protocol == "anthropic" else "500", protocol, 0, 0)[2]
+    data = refusal("529" if protocol == "anthropic" else "500", str(protocol), 0)[2]
     if framing == "aws":
         return _aws_exception(data)
     if framing == "sse" and protocol == "responses":
@@ -119,13 +121,25 @@ def _aws_exception(payload: bytes) -> bytes:
     return message + struct.pack(">I", zlib.crc32(message))
 
 
-def breaking_point(body: bytes, protocol: Protocol, framing: Framing, share: float) -> int:
-    """Where a fault falls: after that share of a stream's events, but before its finish reason."""
+def framing_of(call: Call) -> Framing:
+    """How a response's body is cut into events, by its first byte."""
+    first = (call.body or b"")[:1024].removeprefix(BOM_UTF8).lstrip()[:1]
+    if call.reply.streamed or (first == b"[" and call.protocol == "gemini"):
+        return _FRAMINGS.get(first, "sse")
+    return "whole"
+
+
+def breaking_point(call: Call, fault: Fault) -> int:
+    """Where a fault falls: after its share of a stream's events, but before the finish reason."""
+    assert call.protocol
+    body, framing = call.body or b"", framing_of(call)
     if framing == "whole":
-        return max(0, min(int(len(body) * share), len(body.rstrip()) - 1))
+        if fault.name in ("error", "keepalive"):  # neither can stand inside a JSON document
+            return 0
+        return max(0, min(int(len(body) * fault.share), len(body.rstrip()) - 1))
     ends = [0, *_event_ends(body, framing)]
-    place = int((len(ends) - 1) * share)
-    while place and assemble(body[: ends[place]], protocol).finish != "incomplete":
+    place = int((len(ends) - 1) * fault.share)
+    while place and assemble(body[: ends[place]], call.protocol).finish != "incomplete":
         place -= 1
     return ends[place]
 

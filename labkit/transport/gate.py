@@ -21,7 +21,7 @@ from labkit.transport.capture import is_model_call
 from labkit.transport.launch import base_urls
 from labkit.transport.recorder import decoded
 from labkit.transport.replay import Replay
-from labkit.transport.serving import LOOPBACK, Exchange, Server
+from labkit.transport.serving import LOOPBACK, Exchange, Refusal, Server
 from labkit.transport.transparent import VIA, Transparent
 
 
@@ -79,7 +79,7 @@ class _Gate(Transparent):
             self.seen_at.add(url.host)
             if _asks_a_model(exchange, url) or (self.opens(url.host) and "/models" in url.path):
                 self.model_hosts.add(url.host)
-            await exchange.refuse(403, f"the gate does not let the command reach {url.host}")
+            raise Refusal(403, f"the gate does not let the command reach {url.host}")
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         if self._is_replayed(request.url):
@@ -89,13 +89,7 @@ class _Gate(Transparent):
 
 
 def _asks_a_model(exchange: Exchange, url: httpx.URL) -> bool:
-    sent = Call(
-        method=exchange.method,
-        url=str(url),
-        request_headers=exchange.headers,
-        request=exchange.body,
-    )
-    call = decoded(sent)
+    call = decoded(exchange.as_call(url))
     return (
         interpret(call) or is_model_call(call) or bool(exchange.is_websocket and exchange.protocol)
     )

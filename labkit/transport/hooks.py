@@ -3,18 +3,19 @@
 import importlib
 import sys
 import threading
-import time
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from time import perf_counter
 from typing import Any
 
 from labkit.assemblers.exchange import protocol_of_path
 from labkit.converters.providers import provider_for
+from labkit.records import Call
 from labkit.records.private import StrPath
 from labkit.transport.capture import Capture, InFlight
-from labkit.transport.serving import log
+from labkit.transport.serving import log, most_held
 
 FORWARDED = "labkit_forwarded"  # marks a request of our own proxies, which record it themselves
 _ADVICE = "Only clients built on httpx are seen. For any other, use `labkit record -- COMMAND`."
@@ -91,11 +92,39 @@ def _own_blocks() -> list[_Block]:
     return [block for block in _entered.get() if block in _open]
 
 
+class _Upload:
+    """Stands in for a request's body that can be read only once, and keeps what is sent of it."""
+
+    def __init__(self, request: Any) -> None:
+        self._stream, self._room = request.stream, most_held(str(request.url))
+        self._sent = bytearray()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self._keep, self._stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            yield self._keep(chunk)
+
+    def _keep(self, chunk: bytes) -> bytes:
+        if len(self._sent) <= self._room:
+            self._sent += chunk
+        return chunk
+
+    def content(self) -> bytes | None:
+        """What was sent, unless it is too large to record."""
+        return bytes(self._sent) if len(self._sent) <= self._room else None
+
+
 class _Watched(InFlight):
     """One request, which stands in for the stream of its response."""
 
     def __init__(self, request: Any) -> None:
-        super().__init__(request, time.monotonic(), provider_for(str(request.url)))
+        url, headers = str(request.url), dict(request.headers)
+        call = Call(
+            method=request.method, url=url, request_headers=headers, provider=provider_for(url)
+        )
+        super().__init__(call, perf_counter())
         blocks = [] if FORWARDED in request.extensions else _own_blocks() or _open
         # Of nested blocks on one file, the innermost gives the label.
         self._blocks = {block.file: block for block in blocks}.values()
@@ -143,14 +172,28 @@ class _Watched(InFlight):
 
 def _hook(library: str) -> None:
     httpx = importlib.import_module(library)
-    watching = type("Watched", (_Watched, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+    streams = httpx.SyncByteStream, httpx.AsyncByteStream  # each library takes only its own
+    watching, uploading = (type("Stream", (ours, *streams), {}) for ours in (_Watched, _Upload))
+
+    @contextmanager
+    def sending(request: Any) -> Iterator[_Watched]:
+        with (watched := watching(request)).noting_errors():
+            if isinstance(stream := request.stream, httpx.ByteStream):
+                watched.call.request = b"".join(stream)
+                yield watched
+            else:  # a generator, a file or a form
+                request.stream = upload = uploading(request)
+                try:
+                    yield watched
+                finally:
+                    request.stream, watched.call.request = stream, upload.content()
 
     def handle(transport: Any, request: Any) -> Any:
-        with (watched := watching(request)).noting_errors():
+        with sending(request) as watched:
             return watched.watch(send(transport, request))
 
     async def handle_async(transport: Any, request: Any) -> Any:
-        with (watched := watching(request)).noting_errors():
+        with sending(request) as watched:
             return watched.watch(await send_async(transport, request))
 
     send = _replace(httpx.HTTPTransport, "handle_request", handle)

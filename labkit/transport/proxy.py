@@ -1,13 +1,12 @@
 """The recording proxy: it forwards requests as they are, and stores what passed."""
 
 import asyncio
-import errno
 import re
 import socket
 import ssl
 import urllib.request
-from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -21,7 +20,7 @@ from labkit.records.private import StrPath
 from labkit.transport.capture import Capture, InFlight
 from labkit.transport.hooks import FORWARDED
 from labkit.transport.requests import is_loopback, usable_url
-from labkit.transport.serving import OUT_OF_FILES, Exchange, Server, log
+from labkit.transport.serving import OUT_OF_FILES, Exchange, Refusal, Server, is_out_of_files
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _HOP_BY_HOP |= {"proxy-authorization", "proxy-authenticate", "proxy-connection", "host", "expect"}
@@ -47,25 +46,19 @@ class Forwarder(Server, Capture):
         Capture.__init__(self, out, **options)
         self.provider = provider and provider_name(provider)
         self.websockets: set[str] = set()
-        self._said: set[str] = set()
         self._transports: dict[tuple[str, bytes], httpx.AsyncHTTPTransport] = {}
 
     def proxy_for(self, url: httpx.URL) -> httpx.Proxy | None:
         return users_proxy(url.scheme, url.netloc.decode())
 
-    def redirected(self, asked: httpx.URL, location: str) -> str | None:
-        """Where the client is sent in place of `location`, or None to refuse."""
+    def redirected(self, asked: httpx.URL, location: str) -> str:
+        """Where the client is sent in place of `location`."""
         return location
 
-    def say_once(self, problem: str) -> None:
-        if problem not in self._said:  # clients retry
-            self._said.add(problem)
-            log.error("labkit: %s", problem)
-
-    def unanswered(self, url: httpx.URL, error: Exception) -> str:
+    def unanswered(self, url: httpx.URL, error: Exception) -> Refusal:
         """Why an upstream gave no answer, for the client. The user is told as well."""
         self.say_once(problem := f"no answer from {url.host} ({_cause(error)})")
-        return problem
+        return Refusal(502, problem)
 
     def transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
         """A bare transport keeps no cookies, follows no redirects and logs no URLs."""
@@ -86,65 +79,59 @@ class Forwarder(Server, Capture):
     async def relay(
         self, exchange: Exchange, url: httpx.URL, provider: str | None, *, store: bool = True
     ) -> None:
-        headers = _request_headers(exchange.headers)
+        call = exchange.as_call(url)
+        call.provider, call.session, call.label = provider, self.session, self.label
+        call.request_headers = headers = _request_headers(exchange.headers)
         if exchange.is_websocket:
             if store and exchange.protocol == "responses":
                 self.say_once(f"refused a WebSocket to {url.host}, so that its calls go by HTTP")
-                return await exchange.refuse(426, "WebSockets are not recorded; use HTTP")
+                raise Refusal(426, "WebSockets are not recorded; use HTTP")
             headers |= _UPGRADE
         request = httpx.Request(
             exchange.method,
             url,
-            headers=[(name.encode(), value.encode("latin-1")) for name, value in headers.items()],
+            headers=httpx.Headers(headers, encoding="latin-1"),
             content=exchange.upload() if exchange.too_large else exchange.body,
             extensions={"timeout": {"connect": CONNECT_TIMEOUT}, FORWARDED: True},
         )
-        flight = InFlight(request, exchange.arrived, provider)
-        call, problem = flight.call, None
-        call.session, call.label, call.request_headers = self.session, self.label, headers
+        flight = InFlight(call, exchange.arrived)
         try:
-            problem = await self._forward(request, exchange, flight)
+            async with aclosing(await self.send(request)) as response:
+                response.headers.encoding = "latin-1"
+                flight.answered(response)
+                if response.status_code == 101:
+                    self.websockets.add(url.host)
+                    return await _pass_websocket(exchange, response)
+                await exchange.start(response.status_code, self._passed_on(url, response))
+                async for chunk in response.aiter_raw():
+                    await exchange.send(flight.received(chunk))
             call.ended = "complete"
         except httpx.TransportError as error:
             flight.failed(error)
-            problem = None if call.status else self.unanswered(url, error)
+            if not call.status:
+                raise self.unanswered(url, error) from None
+        except Refusal:
+            call.ended = "complete"
+            raise
         finally:
             if store and not exchange.is_websocket:
                 self.store(flight)
-        if problem:
-            await exchange.refuse(502, problem)
-        elif call.ended != "complete":
+        if call.ended == "complete":
+            exchange.end()
+        else:
             exchange.cut()
-        elif call.status != 101:
-            await exchange.end()
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         return await self.transport(request.url).handle_async_request(request)
 
-    async def _forward(
-        self, request: httpx.Request, exchange: Exchange, flight: InFlight
-    ) -> str | None:
-        """Pass the response on as it arrives, or else return why it must not be."""
-        response = await self.send(request)
-        try:
-            response.headers.encoding = "latin-1"
-            flight.answered(response)
-            if response.status_code == 101:
-                self.websockets.add(request.url.host)
-                await _pass_websocket(exchange, response)
-                return None
-            if "location" in response.headers and response.is_redirect:
-                if (location := self.redirected(request.url, response.headers["location"])) is None:
-                    return "the upstream redirected elsewhere; give that address as the upstream"
-                response.headers["location"] = location
-            if "transfer-encoding" in response.headers:
-                response.headers.pop("content-length", None)
-            await exchange.start(response.status_code, _end_to_end(response.headers.multi_items()))
-            async for chunk in response.aiter_raw():
-                await exchange.send(flight.received(chunk))
-        finally:
-            await response.aclose()
-        return None
+    def _passed_on(self, url: httpx.URL, response: httpx.Response) -> list[tuple[str, str]]:
+        """The response's headers as the client gets them."""
+        headers = response.headers
+        if "location" in headers and response.is_redirect:
+            headers["location"] = self.redirected(url, headers["location"])
+        if "transfer-encoding" in headers:
+            headers.pop("content-length", None)
+        return _end_to_end(headers.multi_items())
 
 
 class Proxy(Forwarder):
@@ -204,19 +191,17 @@ class Proxy(Forwarder):
         return None if is_loopback(str(url)) else super().proxy_for(url)
 
     async def answer(self, exchange: Exchange) -> None:
-        if (url := self._destination(exchange.target)) is None:
-            await exchange.refuse(400, "the target must be a plain path on the upstream")
-        elif _is_signed(exchange.headers):
-            await exchange.refuse(400, _SIGV4)
-        else:
-            await self.relay(exchange, url, self.provider)
+        url = self._destination(exchange.target)
+        if _is_signed(exchange.headers):
+            raise Refusal(400, _SIGV4)
+        await self.relay(exchange, url, self.provider)
 
-    def _destination(self, target: str) -> httpx.URL | None:
+    def _destination(self, target: str) -> httpx.URL:
         """Only the path and query come from the client; the scheme, host and port never do."""
         path, _, query = target.partition("?")
         climbs = {".", ".."} & set(re.split(r"[/\\;]", unquote(path)))
         if climbs or not re.fullmatch(r"/(?![/\\])[!-~]*", target) or "#" in target:
-            return None
+            raise Refusal(400, "the target must be a plain path on the upstream")
         if not self._under_base(path):
             path = self._base + path
         query = "&".join(filter(None, [self._upstream.query.decode(), query]))
@@ -225,16 +210,15 @@ class Proxy(Forwarder):
     def _under_base(self, path: str) -> bool:
         return f"{path}/".startswith(f"{self._base}/")
 
-    def redirected(self, asked: httpx.URL, location: str) -> str | None:
+    def redirected(self, asked: httpx.URL, location: str) -> str:
         """The same place through the proxy. An SDK would follow any other with its key."""
-        try:
+        with suppress(httpx.InvalidURL, ValueError):
             to = asked.join(location)
-        except (httpx.InvalidURL, ValueError):
-            return None
-        target = to.raw_path.decode()
-        same_origin = (to.scheme, to.netloc) == (asked.scheme, asked.netloc)
-        inside = same_origin and self._under_base(target.partition("?")[0])
-        return super().url + target if inside else None
+            target = to.raw_path.decode()
+            same_origin = (to.scheme, to.netloc) == (asked.scheme, asked.netloc)
+            if same_origin and self._under_base(target.partition("?")[0]):
+                return super().url + target
+        raise Refusal(502, "the upstream redirected elsewhere; give that address as the upstream")
 
 
 async def _pass_websocket(exchange: Exchange, response: httpx.Response) -> None:
@@ -268,7 +252,7 @@ def _cause(error: BaseException) -> str:
             return f"its certificate cannot be verified: {cause.verify_message}"
         if isinstance(cause, socket.gaierror):
             return "its name, or your proxy's, is not known"
-        if getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE):
+        if is_out_of_files(cause):
             return OUT_OF_FILES
         cause = cause.__cause__ or cause.__context__
     return type(error).__name__
@@ -295,8 +279,7 @@ def users_proxy(scheme: str, host: str = "") -> httpx.Proxy | None:
         raise LabkitError(f"the environment's proxy for {scheme} is not a usable URL") from None
 
 
-def _end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    headers = list(headers)
+def _end_to_end(headers: Collection[tuple[str, str]]) -> list[tuple[str, str]]:
     named = ",".join(value for name, value in headers if name == "connection").lower()
     dropped = _HOP_BY_HOP | {name.strip() for name in named.split(",")}
     return [(name, value) for name, value in headers if name not in dropped]

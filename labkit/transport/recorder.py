@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
@@ -40,17 +41,20 @@ class Recorder:
         private_folder(self.path.parent)
         with open_private(self.path, "a+b") as file:
             file.seek(0)
-            try:
-                if self._gzipped:
-                    _mend_gzip(file)
-                else:
-                    _check_head(file.read(2**16))
-            except LabkitError as error:
-                raise LabkitError(f"{path}: cannot append to it: {error}") from None
+            if not _is_recording(file.read(2**16), gzipped=self._gzipped):
+                raise LabkitError(f"{path}: cannot append to it: it is not a labkit recording")
+        if self._gzipped:
+            # A damaged member needs no mending, since the reader goes on at the next one.
+            with suppress(OSError, EOFError, zlib.error), gzip.open(self.path) as lines:
+                self.append(b"\n" for line in lines if not line.endswith(b"\n"))
 
     def write(self, call: Call) -> None:
         """Store a call. Its bodies may still be in the content encoding that its headers name."""
-        self.append([encode(for_recording(decoded(call)))])
+        stored = for_recording(decoded(call))
+        # Anything but text, such as the number of a trial, would make the line unreadable.
+        names = call.session, call.label
+        stored.session, stored.label = (None if name is None else str(name) for name in names)
+        self.append([encode(stored)])
 
     def append(self, lines: Iterable[bytes]) -> None:
         """Add the lines of another recording, as they are."""
@@ -58,6 +62,18 @@ class Recorder:
             data = gzip.compress(line, mtime=0) if self._gzipped else line
             with self._lock, open_private(self.path, "a+b", buffering=0) as file:
                 _append(file, data, mend=not self._gzipped)
+
+
+def _is_recording(head: bytes, *, gzipped: bool) -> bool:
+    """Whether a file's first bytes are a recording's. It may be empty, or its first line torn."""
+    if gzipped:
+        if not head.startswith(b"\x1f\x8b\x08"):
+            return not head
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, 2**16)
+        except zlib.error:
+            return True  # damaged, so there is nothing to tell it by
+    return _MARK[1:] in head or _MARK.startswith(head.strip().partition(b"\n")[0])
 
 
 def _append(file: IO[bytes], data: bytes, *, mend: bool) -> None:
@@ -88,66 +104,36 @@ def decoded(call: Call) -> Call:
 def _decode(
     body: bytes | None, chunks: Chunks, headers: Headers
 ) -> tuple[bytes | None, Chunks, Headers]:
-    if not body or "content-encoding" not in headers:
+    """httpx decodes chunk by chunk, which gives each plain byte the time at which it arrived."""
+    if not (body and (encoding := headers.get("content-encoding"))):
         return body, chunks, headers
-    now = 0.0
+    unread, plain, timed, now = BytesIO(body), bytearray(), [], 0.0
 
     def arrivals() -> Iterator[bytes]:
         nonlocal now
-        start = 0
-        for length, at in chunks or [(len(body), 0.0)]:
-            now, start = at, start + length
-            yield body[start - length : start]
+        for length, now in chunks:  # noqa: B007
+            yield unread.read(length)
+        yield unread.read()
 
-    plain, timed = bytearray(), []
-    encoding = {"content-encoding": headers["content-encoding"]}
+    response = httpx.Response(200, headers={"content-encoding": encoding}, content=arrivals())
     with suppress(httpx.DecodingError):  # a damaged body keeps the part before the damage
-        for piece in httpx.Response(200, headers=encoding, content=arrivals()).iter_bytes():
+        for piece in response.iter_bytes():
             plain += piece
             timed.append((len(piece), now))
             if len(plain) > MAX_BODY:
                 return body, chunks, headers
     with suppress(ValueError):  # httpx stops after one gzip member, and lacks some encodings
-        if (whole := decompressed(body, headers["content-encoding"])) and whole != body:
-            timed = timed if whole.startswith(plain) else []
-            missed = len(whole) - sum(length for length, _ in timed)
-            timed += [(missed, chunks[-1][1] if chunks else 0.0)] if missed else []
-            plain = bytearray(whole)
-    if not plain or plain == body:
+        if (whole := decompressed(body, encoding)) not in (body, plain, b""):
+            if not whole.startswith(plain):
+                plain, timed = bytearray(), []
+            timed.append((len(whole) - len(plain), now))
+            plain[:] = whole
+    if plain in (body, b""):
         return body, chunks, headers
-    return bytes(plain), tuple(timed) if chunks else (), plain_headers(headers)
+    return bytes(plain), chunks and tuple(timed), plain_headers(headers)
 
 
 def plain_headers(headers: Headers) -> Headers:
     """The headers that are still true of a body once it is decoded."""
     stale = ("content-encoding", "content-length") if "content-encoding" in headers else ()
     return {name: value for name, value in headers.items() if name not in stale}
-
-
-def _check_head(head: bytes) -> None:
-    if _MARK[1:] not in head and not _MARK.startswith(head.strip().partition(b"\n")[0]):
-        raise LabkitError("it is not a labkit recording")
-
-
-def _mend_gzip(file: IO[bytes]) -> None:
-    """Close a torn last member. After damage in the middle, our reader finds the next member."""
-    member, start, head, last = zlib.decompressobj(wbits=31), 0, b"", b"\n"
-    while block := file.read(2**16):
-        try:
-            text = member.decompress(block)
-        except zlib.error as error:
-            file.seek(0)
-            if file.read(2) != b"\x1f\x8b":
-                raise LabkitError(error) from None
-            _check_head(head)
-            return
-        head, last = head or text, text[-1:] or last
-        if member.eof:
-            start = file.seek(-len(member.unused_data), os.SEEK_CUR)
-            member = zlib.decompressobj(wbits=31)
-    _check_head(head)
-    if file.tell() > start or last != b"\n":
-        file.seek(start)
-        closed = gzip.compress(zlib.decompressobj(wbits=31).decompress(file.read()) + b"\n")
-        file.truncate(start)
-        file.write(closed)

@@ -18,7 +18,6 @@ from labkit.records import Call, Error, LabkitError, Protocol
 from labkit.records.jsontext import Json, dig
 from labkit.records.resources import bundled, read_toml
 
-NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 ENDPOINTS = read_toml(bundled("data", "endpoints.toml"))
 # Providers that want their own header for the key in every protocol.
 _KEY_HEADERS: dict[str | None, str] = {"anthropic": "x-api-key", "azure": "api-key"}

@@ -10,7 +10,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from http.client import responses
@@ -27,7 +27,7 @@ from tornado.iostream import IOStream, StreamClosedError
 from tornado.netutil import bind_sockets
 
 from labkit.assemblers.exchange import protocol_of_path
-from labkit.records import LabkitError
+from labkit.records import Call, LabkitError
 from labkit.records.call import Headers
 
 MAX_REQUEST = 256 * 2**20  # bytes of a request for a reply
@@ -36,6 +36,15 @@ MAX_BUFFER = 4 * MAX_REQUEST
 LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 OUT_OF_FILES = "out of file descriptors; raise the limit with `ulimit -n`, or send fewer at once"
 log = logging.getLogger("labkit")
+
+
+def most_held(url: str) -> int:
+    """The size of the largest request to `url` that is held in memory, and so can be recorded."""
+    return MAX_REQUEST if protocol_of_path(url) else MAX_UPLOAD
+
+
+class Refusal(Exception):
+    """Raised with a status and a message, to answer a request with an error of our own."""
 
 
 class Exchange(HTTPMessageDelegate):
@@ -58,7 +67,7 @@ class Exchange(HTTPMessageDelegate):
         self.headers = {name.lower(): value for name, value in headers.items()}
         self.is_websocket = self.headers.get("upgrade", "").lower() == "websocket"
         self.protocol = protocol_of_path(self.target)
-        self._room = MAX_REQUEST if self.protocol else MAX_UPLOAD
+        self._room = most_held(self.target)
 
     async def data_received(self, chunk: bytes) -> None:
         self._pieces.put_nowait(chunk)
@@ -75,17 +84,21 @@ class Exchange(HTTPMessageDelegate):
         self._begin()
 
     def on_connection_close(self) -> None:
-        if self._task and not self._task.cancelling():
-            self._task.cancel()
+        _cancel(self._task)
 
     def _begin(self) -> asyncio.Task[None]:
         if not self._task:
-            self.arrived = time.monotonic()
+            self.arrived = time.perf_counter()
             self.connection.stream.set_nodelay(True)
             self.connection.set_close_callback(self.on_connection_close)
             self._task = self._answer(self)
             self._task.add_done_callback(lambda _: self._wanted.set())
         return self._task
+
+    def as_call(self, url: object) -> Call:
+        """The request as a call to `url` that has no response yet."""
+        body = None if self.too_large else self.body
+        return Call(method=self.method, url=str(url), request_headers=self.headers, request=body)
 
     async def upload(self) -> AsyncIterator[bytes]:
         """What is still unread of a request that is `too_large`."""
@@ -116,7 +129,7 @@ class Exchange(HTTPMessageDelegate):
         else:
             self._last = write
 
-    async def end(self) -> None:
+    def end(self) -> None:
         if self._last:
             self._last()
         self.connection.finish()
@@ -129,7 +142,7 @@ class Exchange(HTTPMessageDelegate):
         await self.start(status, [*headers.items(), ("content-length", str(len(body)))])
         if self.method != "HEAD":
             await self.send(body)
-        await self.end()
+        self.end()
 
     async def refuse(self, status: int, message: str) -> None:
         """Answer with an error of our own, in a shape that the vendors' SDKs all display."""
@@ -147,6 +160,7 @@ class Server(HTTPServerConnectionDelegate):
     def __init__(self, port: int) -> None:
         self.port = port
         self._tasks: set[asyncio.Task[None]] = set()
+        self._said: set[str] = set()
 
     async def answer(self, exchange: Exchange) -> None:
         raise NotImplementedError
@@ -154,19 +168,24 @@ class Server(HTTPServerConnectionDelegate):
     async def closed(self) -> None:
         """Called on the server's loop after its last request."""
 
+    def say_once(self, problem: str) -> None:
+        if problem not in self._said:  # clients retry
+            self._said.add(problem)
+            log.error("labkit: %s", problem)
+
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
     def __enter__(self) -> Self:
         try:
-            sockets = bind_sockets(self.port, "127.0.0.1", backlog=1024)
+            [listener] = bind_sockets(self.port, "127.0.0.1", backlog=1024)
         except (OSError, OverflowError) as error:
             raise LabkitError(f"cannot listen on port {self.port}: {error}") from None
-        self.port = sockets[0].getsockname()[1]
+        self.port = listener.getsockname()[1]
         self._stop: Future[None] = Future()
         self._thread = threading.Thread(
-            target=asyncio.run, args=[self._serve(sockets)], daemon=True
+            target=asyncio.run, args=[self._serve(listener)], daemon=True
         )
         self._thread.start()
         return self
@@ -183,54 +202,50 @@ class Server(HTTPServerConnectionDelegate):
             while not received:
                 time.sleep(0.1)
 
-    async def _serve(self, sockets: Any) -> None:
-        self.loop = asyncio.get_running_loop()
+    async def _serve(self, listener: socket.socket) -> None:
         self.http = HTTPServer(self, max_body_size=2**62)
-        accepting = asyncio.create_task(self._accept(sockets[0]))
-        await asyncio.wrap_future(self._stop)
-        accepting.cancel()
-        await asyncio.gather(accepting, return_exceptions=True)
-        sockets[0].close()
-        for task in self._tasks:
-            if not task.cancelling():
-                task.cancel()
-        await self.http.close_all_connections()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with listener:
+            self._spawn(self._accept(listener))
+            await asyncio.wrap_future(self._stop)
+            for task in self._tasks:
+                _cancel(task)
+            await self.http.close_all_connections()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.closed()
 
     async def _accept(self, listener: socket.socket) -> None:
         """Out of file descriptors, it says so and waits. Clients stay in the queue meanwhile."""
-        said = -math.inf
         while True:
             try:
-                connection, address = await self.loop.sock_accept(listener)
+                connection, address = await asyncio.get_running_loop().sock_accept(listener)
             except OSError as error:
-                if error.errno in (errno.EMFILE, errno.ENFILE) and time.monotonic() > said + 10:
-                    said = time.monotonic()
-                    log.error(OUT_OF_FILES)
+                if is_out_of_files(error):
+                    self.say_once(OUT_OF_FILES)
                 await asyncio.sleep(0.05)
             else:
                 self.http.handle_stream(IOStream(connection, max_buffer_size=MAX_BUFFER), address)
 
     def start_request(self, server_conn: object, request_conn: Any) -> Exchange:
-        return Exchange(request_conn, self._begin)
+        return Exchange(request_conn, lambda exchange: self._spawn(self._guarded(exchange)))
 
-    def _begin(self, exchange: Exchange) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._guarded(exchange))
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     async def _guarded(self, exchange: Exchange) -> None:
+        if exchange.connection.stream.closed():
+            return
         try:
-            if exchange.connection.stream.closed():
-                return
-            if self.is_stranger(exchange):
-                await exchange.refuse(403, "only programs on this machine may use this server")
-            elif exchange.too_large and exchange.protocol:
-                await exchange.refuse(413, f"a request may hold at most {MAX_REQUEST:,} bytes")
-            else:
+            try:
+                if self.is_stranger(exchange):
+                    raise Refusal(403, "only programs on this machine may use this server")
+                if exchange.too_large and exchange.protocol:
+                    raise Refusal(413, f"a request may hold at most {MAX_REQUEST:,} bytes")
                 await self.answer(exchange)
+            except Refusal as refusal:
+                await exchange.refuse(*refusal.args)
         except StreamClosedError:
             pass
         except Exception as error:
@@ -248,6 +263,16 @@ class Server(HTTPServerConnectionDelegate):
         scheme, _, host = headers["origin"].lower().partition("://")
         # A desktop application has a scheme of its own, such as app://.
         return scheme in ("http", "https", "null") and not LOOPBACK.fullmatch(host)
+
+
+def _cancel(task: asyncio.Task[None] | None) -> None:
+    """A second cancellation would interrupt the task as it cleans up after the first."""
+    if task and not task.cancelling():
+        task.cancel()
+
+
+def is_out_of_files(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from labkit.transport import launch
 from labkit.transport.capture import InFlight
 from labkit.transport.proxy import CONNECT_TIMEOUT, Forwarder, users_proxy
 from labkit.transport.requests import usable_url
-from labkit.transport.serving import MAX_BUFFER, Exchange
+from labkit.transport.serving import MAX_BUFFER, Exchange, Refusal
 
 # The catalogue knows the clouds by their whole domains, where sign-ins and storage are too.
 _CLOUD = re.compile(r"(^|\.)(amazonaws\.com|api\.aws|googleapis\.com|azure\.com)$")
@@ -137,10 +137,9 @@ class Transparent(Forwarder):
             target = f"https://{target}"
         elif target.startswith("/"):  # else it is a whole URL
             target = self.origin(exchange) + target
-        if url := usable_url(target):
-            await self.route(exchange, url)
-        else:
-            await exchange.refuse(400, "the target is not an address")
+        if not (url := usable_url(target)):
+            raise Refusal(400, "the target is not an address")
+        await self.route(exchange, url)
 
     async def route(self, exchange: Exchange, url: httpx.URL) -> None:
         if self._is_ours(url):
@@ -179,8 +178,7 @@ class Transparent(Forwarder):
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 from_host, to_host = await self._dial(url, exchange.target)
         except (OSError, EOFError, asyncio.LimitOverrunError, httpx.ProxyError) as error:
-            await exchange.refuse(502, self.unanswered(url, error))
-            return
+            raise self.unanswered(url, error) from None
         with closing(to_host):
             from_client, to_client = await asyncio.open_connection(sock=_established(exchange))
             with closing(to_client):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from transport.canned import ASK, KEY, call, chat_stream, chat_whole, upstream
+from transport.canned import ASK, KEY, call, chat_stream, chat_whole, eventually, upstream
 
 import labkit
 from labkit import Client, Limits, Replay, Timeouts
@@ -123,6 +123,28 @@ def test_every_attempt_is_recorded_with_times_and_without_the_key(name, tmp_path
     assert sum(length for length, _ in answered.chunks) == len(answered.body)
     stored = gzip.decompress(path.read_bytes()) if "gz" in name else path.read_bytes()
     assert KEY.encode() not in stored and b"labkit_recording" in stored
+
+
+def test_a_number_as_a_label_leaves_the_recording_readable(tmp_path):
+    with upstream() as server, Client(server.url, record=tmp_path / "run.jsonl") as client:
+        client.send(ASK, label=7)
+    assert [made.label for made in labkit.load(tmp_path / "run.jsonl")] == ["7"]
+
+
+def test_closing_ends_the_threads_that_are_still_sending():
+    def send_for_ever(client):
+        with pytest.raises(labkit.LabkitError, match=r"closed|cancelled"):
+            while True:
+                client.send(ASK)
+
+    with Replay(CALLS, faults="hang", repeat=True) as server, Client(server.url) as client:
+        threads = [
+            threading.Thread(target=send_for_ever, args=[client], daemon=True) for _ in "abcd"
+        ]
+        for thread in threads:
+            thread.start()
+        eventually(lambda: server.requests == 4)
+    eventually(lambda: not any(thread.is_alive() for thread in threads))
 
 
 def test_a_loopback_server_is_never_reached_through_a_proxy(monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from transport.canned import (
 )
 
 import labkit
+from labkit.transport import serving
 
 HOOKED = [
     (getattr(library, owner), name)
@@ -93,6 +95,59 @@ def test_a_compressed_reply_is_stored_plain_and_other_requests_are_not_stored(ou
         web.get(f"{server.url}/v1/models")
     assert b"data" in server.seen[3].body and len(out.read_text().splitlines()) == 1
     assert [call.body for call in labkit.load(out)] == [chat_whole("Hi")]
+
+
+def read_chunked(request):
+    """Keep each chunk of the request's body, then answer."""
+    request.pieces = []
+    while size := int(request.rfile.readline(), 16):
+        request.pieces.append(request.rfile.read(size + 2)[:-2])
+    request.rfile.readline()
+    request.whole(chat_whole("Hi"))
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_body_that_is_a_generator_is_recorded_and_sent_as_it_was(out, library, is_async):
+    body = json.dumps(ASK | {"api_key": KEY}).encode()
+    pieces = [body[:9], body[9:]]
+
+    async def generator():
+        for piece in pieces:
+            yield piece
+
+    async def post(url):
+        async with library.AsyncClient() as client:
+            await client.post(url, content=generator())
+
+    with upstream(read_chunked) as server, labkit.record(out):
+        if is_async:
+            asyncio.run(post(server.url + CHAT))
+        else:
+            library.post(server.url + CHAT, content=iter(pieces))
+    (stored,) = labkit.load(out)
+    assert server.seen[0].pieces == pieces
+    assert (stored.model, stored.reply.text) == ("m", "Hi")
+    assert stored.request_json == ASK | {"api_key": "*" * len(KEY)}
+
+
+@pytest.mark.filterwarnings("ignore:labkit recorded no call")
+def test_a_generator_past_the_limit_is_sent_whole_and_not_held(out, web, monkeypatch):
+    monkeypatch.setattr(serving, "MAX_REQUEST", 10)
+    pieces = [json.dumps(ASK).encode(), b" "]
+    with upstream(read_chunked) as server, labkit.record(out):
+        web.post(server.url + CHAT, content=iter(pieces))
+    assert server.seen[0].pieces == pieces and "Hello" not in out.read_text()
+
+
+def test_a_form_that_names_a_model_is_recorded_and_the_program_keeps_its_request(out, web):
+    with upstream(lambda request: request.whole(b'{"text": "Hi"}')) as server, labkit.record(out):
+        url, form = f"{server.url}/v1/audio/transcriptions", {"model": "whisper-1"}
+        request = web.build_request("POST", url, data=form, files={"file": b"sound"})
+        stream = request.stream
+        web.send(request)
+    assert request.stream is stream
+    assert list(labkit.load(out).turns()["model"]) == ["whisper-1"]
 
 
 def test_nested_blocks_each_get_a_call_once(out, web):
