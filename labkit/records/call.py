@@ -85,7 +85,8 @@ class Call(Struct, kw_only=True, dict=True):
     ended: Ending | None = None
     attempt_group: str | None = None  # shared by the attempts of one request
     provider_hash: str | None = None  # of the provider row in force when it was recorded
-    label: str | None = None  # a scenario's name for this step
+    # A scenario's name for this step. On a stated total: the format that it sums, if not its own.
+    label: str | None = None
 
     call_id: str | None = None  # logs only: calls that share one are merged
     session: str | None = None

@@ -52,6 +52,7 @@ def without_repeats(rows: pa.Table) -> pa.Table:
     names = ["time", "source", "exchange", "output", "tool_calls", "raw_finish", "format"]
     stored = ["stored"] if "stored" in rows.column_names else []
     names += [*stored, *INPUTS, "model", "session", "user", "has_body", "prompt"]
+    names += ["origin", "call_id", "response_id"]
     copies = table.picked(rows, names, repeated)
     copies["id"] = ids[repeated]
     copies["final"] = copies["raw_finish"].notna()
@@ -62,7 +63,8 @@ def without_repeats(rows: pa.Table) -> pa.Table:
     copies = copies.sort_values(order, ascending=[name not in fullness for name in order])
     # A relay may give one id to many replies. Finished ones with other prompts are other calls,
     # and so are those of other models.
-    size = copies["prompt"].where(copies["final"] & copies["format"].isin(agents.NAMED_BY_SERVER))
+    named_by_server = (copies["call_id"] == copies["response_id"]) & (copies["origin"] == "logged")
+    size = copies["prompt"].where(copies["final"] & named_by_server)
     stem = copies["model"].map(lambda model: _name_and_date(model)[0], na_action="ignore")
     # The id of a row of an export is only its day, model and key, which two people's may share.
     is_sum = copies["format"].str.contains(SUMS_BY_KEY)

@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labkit.readers import agents
 from labkit.records import INPUTS
 from labkit.records.call import STATED_TOTAL, UNLOGGED
 from labkit.traffic import table
@@ -120,8 +119,10 @@ def _is_call(rows: pa.Table) -> np.ndarray:
 
 
 def _is_summed(rows: pa.Table) -> np.ndarray:
-    """Whether each row is of a format whose calls such totals sum."""
-    return table.is_among(rows["format"], *agents.SUMMED_BY_TOTALS)
+    """Whether each row is of a format that one of the totals sums: its own, or else its `label`."""
+    totals = rows.select(["label", "format"]).filter(table.is_among(rows["kind"], STATED_TOTAL))
+    summed = pc.coalesce(totals["label"], totals["format"])
+    return np.asarray(pc.is_in(rows["format"], summed).to_numpy())
 
 
 def _in_time(calls: pd.DataFrame, until: pd.Series) -> pd.Series:
@@ -188,7 +189,7 @@ def _unattributed(
                 counts[:] = 0
         if rest[:4].any() or rest[-1] or isinstance(unread, str):
             row: dict[str, object] = dict(zip(_SUMMED, map(int, rest), strict=True))
-            row["kind"] = UNLOGGED
+            row |= {"kind": UNLOGGED, "label": None}
             found[place] = row if (rest == whole).all() else row | {"usd_reported": None}
     return found
 

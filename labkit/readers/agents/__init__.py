@@ -29,10 +29,6 @@ READERS: dict[str, ModuleType] = {
     "gemini-cli": gemini_cli,
 }
 TRANSCRIBED = tuple(name for name in READERS if name != "codex-exec")
-# A total that a log states sums its session's calls of these formats.
-SUMMED_BY_TOTALS = ("claude-code", "codex")
-# These name a call by the server's id alone, which a relay may give to many replies.
-NAMED_BY_SERVER = ("claude-code",)
 
 
 def transcribe(file: File, format: str, *, text: bool = False) -> tuple[Columns, Columns, Columns]:

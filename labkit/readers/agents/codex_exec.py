@@ -44,6 +44,13 @@ def read(file: File) -> Iterator[Call]:
     yield from file.each(add, file.records())
     for session, usages in totals.items():
         for run, usage in enumerate(usages):
-            name = session and f"total:{session}:{run}"
-            facts = {"kind": STATED_TOTAL, "requests": None, "session": session, "call_id": name}
-            yield logged(None, usage, provider="openai", **facts)
+            yield logged(
+                None,
+                usage,
+                kind=STATED_TOTAL,
+                label="codex",  # the format of the calls that it sums
+                requests=None,
+                provider="openai",
+                session=session,
+                call_id=session and f"total:{session}:{run}",
+            )
