@@ -28,17 +28,17 @@ def test_a_sessions_calls_exceed_its_total(stated, forked, doubt, load, tmp_path
 
 def test_a_later_total_covers_claude_codes_compaction(load):
     total = {"type": "cost-state", "modelUsage": {}}
-    assert "compactions" not in labkit.bill_certainty(load(lines(*CLAUDE, total)))
+    assert "write a summary" not in labkit.bill_certainty(load(lines(*CLAUDE, total)))
 
 
 def test_a_sessions_total_covers_its_subagents_compaction(load, tmp_path):
     first, second = (line | {"sessionId": "s"} for line in logs.both(logs.claude))
     inside = lines(*(line | {"isSidechain": True} for line in (first, CLAUDE[1])))
-    assert "compactions" in labkit.bill_certainty(load(inside, "agent-a.jsonl"))
+    assert "write a summary" in labkit.bill_certainty(load(inside, "agent-a.jsonl"))
     used = {"inputTokens": 900, "cacheReadInputTokens": 90, "outputTokens": 50}
     total = {"type": "cost-state", "sessionId": "s", "modelUsage": {"claude-sonnet-5": used}}
     load(lines(second, total))
-    assert "compactions" not in labkit.bill_certainty(labkit.load(tmp_path))
+    assert "write a summary" not in labkit.bill_certainty(labkit.load(tmp_path))
 
 
 @pytest.mark.parametrize(("earlier", "doubt"), [((100, 0, 10), False), ((200, 90, 20), True)])
@@ -140,3 +140,9 @@ def test_a_key_that_the_cut_divides_reaches_no_table(load):
     traffic = load(lines(*records))
     shown = labkit.tasks(traffic)["asked"][0] + labkit.tool_runs(traffic)["detail"][0]
     assert len(shown) == 400 and "Zq8x" not in shown
+
+
+def test_a_relay_gives_one_id_to_the_answers_of_two_sessions(load, tmp_path):
+    for name, prompt in (("a", 100), ("b", 200), ("copy of b", 200)):
+        load(lines(logs.claude(prompt, 0, 10)), name)
+    assert sorted(labkit.load(tmp_path).turns()["input_uncached"]) == [100, 200]

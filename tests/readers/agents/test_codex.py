@@ -135,3 +135,16 @@ def test_usage_in_an_mcp_tools_result_is_reported(load):
 def test_a_scripts_target_is_its_command_and_never_its_code(text, target, load):
     runs = labkit.tool_runs(load(lines(*HEAD, *script(1, "a", text, DONE), COUNTS[0])))
     assert list(runs["detail"].fillna("")) == [target]
+
+
+def test_the_total_of_codex_exec_adds_only_what_the_rollout_lacks(load, tmp_path):
+    usage = {"input_tokens": 350, "cached_input_tokens": 90, "output_tokens": 37}
+    events = (
+        {"type": "thread.started", "thread_id": "s"},
+        {"type": "turn.completed", "usage": usage},
+    )
+    load(lines(*HEAD, *COUNTS), "rollout")  # 300 in, of which 90 were cached, and 30 out
+    load(lines(*events), "exec")
+    [rest] = labkit.load(tmp_path).turns().query("kind == 'unlogged'").itertuples()
+    assert (rest.input_uncached, rest.cache_read, rest.output) == (50, 0, 7)
+    assert not isinstance(rest.label, str)

@@ -79,10 +79,10 @@ def test_a_time_that_is_written_in_another_way(name, load):
     ],
 )
 def test_a_log_that_lacks_a_compactions_counts_says_so(records, load):
-    assert "compactions" not in labkit.bill_certainty(load(lines(*records[:-1])))
+    assert "write a summary" not in labkit.bill_certainty(load(lines(*records[:-1])))
     for ending in ("", "not JSON\n"):
         said = labkit.bill_certainty(load(lines(*records) + ending))
-        assert "Not included: the calls that summarise a long conversation" in said
+        assert "Not included: the calls that write a summary" in said
 
 
 HIDDEN = {"usage": {"input_tokens": 5, "output_tokens": 2}}
