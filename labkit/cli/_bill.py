@@ -9,7 +9,8 @@ import msgspec
 import pandas as pd
 
 from labkit.analysis.spend.limits import cache_hit_failure, cost_failure
-from labkit.analysis.spend.statement import Note, Statement, hiding_calls, plan_note, statement_of
+from labkit.analysis.spend.notes import Note, hiding_calls
+from labkit.analysis.spend.statement import Statement, plan_note, statement_of
 from labkit.analysis.spend.totals import PERIODS, in_order, keys_of
 from labkit.billing import bill, bill_total, load_snapshot, price_of
 from labkit.billing.quantities import PARTS, TOKENS, unreported_writes

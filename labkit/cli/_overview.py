@@ -3,7 +3,8 @@
 import click
 import pandas as pd
 
-from labkit.analysis.spend.statement import Statement, agents_of
+from labkit.analysis.spend.notes import agents_of
+from labkit.analysis.spend.statement import Statement
 from labkit.billing.totals import calls_in
 from labkit.cli._terminal import say
 from labkit.records.words import count, listing

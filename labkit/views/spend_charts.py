@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, DateFormatter
 
 from labkit.analysis.spend import SpendChange
-from labkit.analysis.spend.statement import agents_of
+from labkit.analysis.spend.notes import agents_of
 from labkit.analysis.spend.totals import group_keys
 from labkit.records.labels import value_label
 from labkit.records.words import decimals_for, dollars, listing

@@ -60,6 +60,6 @@ def test_a_new_project_has_no_other_cause_and_unpriced_calls_are_no_cause(tmp_pa
     columns = {name: name for name in ["time", "model", "input", "output", "project"]}
     names, _ = run("09", "## Where the", source=str(tmp_path / "usage.csv"), columns=columns)
     text = "\n".join(piece.text for piece in names["outputs"])
-    assert "two periods cover different projects" in text and "The cost rose" not in text
+    assert "They cover different projects" in text and "The cost rose" not in text
     assert "blog | $0.00 | $4.00 | $4.00 | Only in the later period" in text
     assert "Calls with no price" not in text

@@ -159,8 +159,8 @@ def _closing(
         month = pd.Series(_amounts(dated, billed, alone)) * 30 / days
         cash, plan = _one_figure(month, "cash"), _one_figure(month, "plan")
         if not said or days not in range(28, 32):  # else it would repeat the figure
-            total = cash or cash_and_plan("", plan)
-            said.append(f"Spread over the {days:,} days of these calls, that is {total} a month.")
+            total = f"{cash} in money" if cash and plan else cash_and_plan(cash, plan)
+            said.append(f"At the pace of these {days:,} days, a month would save {total}.")
     people = saved.groupby(billed["user"]).sum().sort_values(ascending=False)
     people = people.rename(lambda person: guard.named(person, "user"))
     if len(people) > 1:

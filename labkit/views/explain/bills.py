@@ -4,7 +4,8 @@ import pandas as pd
 
 from labkit.analysis.spend import SpendChange, spend_by
 from labkit.analysis.spend.change import cache_drop, main_cause
-from labkit.analysis.spend.statement import Note, left_out_in_words, statement_of
+from labkit.analysis.spend.notes import Note
+from labkit.analysis.spend.statement import left_out_in_words, statement_of
 from labkit.analysis.spend.totals import keys_of
 from labkit.billing import bill_total, reconcile
 from labkit.billing.quotes import nearest_models

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import labkit
-from labkit.analysis.spend.statement import agents_of
+from labkit.analysis.spend.notes import agents_of
 from labkit.analysis.timing.longest import longest_wait
 from labkit.analysis.timing.slow import MIN_PEERS, comparable
 from labkit.records.guard import guarded
@@ -47,7 +47,7 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     if 0 < (timed := table["duration"].count()) < 0.9 * len(table):
         words += f" Only {timed:,} of the {len(table):,} calls have a time."
     for wait in guarded(longest_wait)(turns).itertuples():
-        words += " Time spent waiting for a person, up to {waited} at once, is not counted."
+        words += " Clear waits for a person are not counted; the longest was {waited}."
         values["waited"] = duration(wait.seconds)
     page.answer(words, n=len(found), lost=duration(found["excess"].sum()), **values)
     page.headline(slow_turns=len(found), median_ttft=table["ttft"].median())
