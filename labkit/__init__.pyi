@@ -98,10 +98,10 @@ from .traffic.ingestion import Ingested as Ingested, ingest as ingest
 from .traffic.threads.table import Threads as Threads, thread_calls as thread_calls
 from .transport.client import Client as Client, Timeouts as Timeouts
 from .transport.hooks import record as record
+from .transport.limits import Limits as Limits
 from .transport.proxy import Proxy as Proxy
 from .transport.recorder import Recorder as Recorder
 from .transport.replay import Replay as Replay
-from .transport.requests import Limits as Limits
 from .transport.retry import (
     DEFAULT_RETRY as DEFAULT_RETRY,
     RECOMMENDED_RETRY as RECOMMENDED_RETRY,

@@ -1,8 +1,8 @@
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
@@ -14,6 +14,8 @@ from labkit.records.words import count
 from labkit.transport import bench
 from labkit.transport.probe import ceiling
 from labkit.transport.recorder import Recorder
+from labkit.transport.requests import checked_url
+from labkit.transport.scenario import single_try_client
 
 _TARGET = "[LABEL=]URL[,model=M][,provider=P][,protocol=P][,key-env=VARIABLE]"
 
@@ -56,7 +58,6 @@ def command(
     warmup: int,
     seed: int,
     share_cache: bool,
-    timeout: float,
     yes: bool,
     **shared: Any,
 ) -> None:
@@ -69,45 +70,48 @@ def command(
     It writes a recording for each target and level of concurrency, for `labkit compare`.
     """
     scenario, levels = bench.workload(workload), tuple(dict.fromkeys(levels))
-    chosen = [_target(text, shared) for text in targets]
-    rounds = bench.plan(chosen, levels, repeats=repeats, warmup=warmup, seed=seed)
-    scenarios = {}
-    for target in chosen:
-        scenarios[target.label], losses = bench.adapted(scenario, target)
-        runs = sum(step.concurrency for step in rounds if step.target is target)
-        say(f"{target.label}: {ceiling(scenarios[target.label], runs)}", err=True)
+    chosen: dict[str, bench.Target] = {}
+    for text in targets:
+        label, options = _target(text, shared)
+        if label in chosen:
+            raise LabkitError("two targets have one label; name them as LABEL=URL")
+        model = options.pop("model")
+        client = single_try_client(http2=False, time_connecting=False, **options)
+        click.get_current_context().with_resource(client)
+        adapted, losses = bench.adapted(scenario, client, model)
+        chosen[label] = bench.Target(label, client, adapted)
+        say(f"{label}: {ceiling(adapted, runs=warmup + repeats * sum(levels))}", err=True)
         for loss in sorted(losses):
             say(loss, lead="  - ", err=True)
     if not yes:
         click.confirm("Send them?", abort=True, err=True)
 
-    def path(step: bench.Round) -> Path:
-        level = f"-c{step.concurrency}" if len(levels) > 1 else ""
-        return out / f"{step.target.label}{level}.jsonl"
-
-    paths = sorted({path(step) for step in rounds if step.repeat})
-    for each in paths:
-        Recorder(each)  # refuses another kind of file before anything is paid for
-    sent, failed = Counter[Path](), Counter[Path]()
-    unanswered = {target.label for target in chosen}
-    for step in sending(rounds, len(rounds)):
-        calls = bench.run_round(
-            step, scenarios[step.target.label], path(step), share_cache=share_cache, timeout=timeout
-        )
-        for call in calls if step.repeat else ():
-            sent[path(step)] += 1
+    paths = {
+        (label, level): out / (f"{label}-c{level}.jsonl" if len(levels) > 1 else f"{label}.jsonl")
+        for label in chosen
+        for level in levels
+    }
+    # Opening them now refuses another kind of file before anything is paid for.
+    recorders = {path: Recorder(path) for path in sorted(paths.values())}
+    sent, failed, unanswered = Counter[Path](), Counter[Path](), set(chosen)
+    for step in sending(bench.plan(chosen.values(), levels, repeats, warmup, seed)):
+        calls = bench.run_round(step, share_cache=share_cache)
+        for call in calls if step.repeat else ():  # written afterwards, so as to delay no token
+            path = paths[step.target.label, step.concurrency]
+            recorders[path].write(call)
+            sent[path] += 1
             if call.reply.error:
-                failed[path(step)] += 1
+                failed[path] += 1
             else:
                 unanswered.discard(step.target.label)
-    for each in paths:
-        say(f"Recorded {count(sent[each], 'call')} in {each}; {failed[each] or 'none'} failed.")
+    for path in recorders:
+        say(f"Recorded {count(sent[path], 'call')} in {path}; {failed[path] or 'none'} failed.")
     if unanswered:
         raise LabkitError(f"every request to {', '.join(sorted(unanswered))} failed")
 
 
-def _target(text: str, shared: dict[str, Any]) -> bench.Target:
-    """The messages leave the text out, since a URL may hold a key."""
+def _target(text: str, shared: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A target's label and options. The messages leave the text out, since a URL may hold a key."""
     place, *settings = text.split(",")
     label, _, url = place.partition("=") if "=" in place.partition("://")[0] else ("", "", place)
     own: dict[str, Any] = dict(setting.partition("=")[::2] for setting in settings)
@@ -117,5 +121,7 @@ def _target(text: str, shared: dict[str, Any]) -> bench.Target:
         own["key"] = os.environ.get(own.pop("key-env"))
         if not own["key"]:
             raise LabkitError("key-env takes the name of an environment variable that is set")
-    host = urlsplit(url).netloc.rpartition("@")[2].replace(":", "-").strip("[]-")
-    return bench.Target(label or host, url, **shared | own)
+    label = label or checked_url(url).netloc.decode().replace(":", "-").strip("[]-")
+    if not re.fullmatch(r"\w[\w.-]{0,60}", label):
+        raise LabkitError("a target's label names a file: use letters, digits, `.` and `-`")
+    return label, shared | own | {"url": url}

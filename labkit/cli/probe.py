@@ -9,7 +9,7 @@ from labkit.cli.scenario import sending
 from labkit.converters.providers import provider_for
 from labkit.records.words import count
 from labkit.transport.probe import ceiling, probe_scenario, verdicts
-from labkit.transport.requests import check_url
+from labkit.transport.requests import checked_url
 from labkit.transport.scenario import MOST_FILLER, run_scenario
 
 # For each verdict, its title and the heading of its details.
@@ -53,7 +53,7 @@ def command(
     URL is the base URL of a server that speaks OpenAI's Chat protocol. Before it sends anything,
     labkit shows the most that the requests can cost, and asks.
     """
-    check_url(url)
+    checked_url(url)
     scenario = probe_scenario(model, provider or provider_for(url), overflow)
     say(ceiling(scenario), err=True)
     if not yes:

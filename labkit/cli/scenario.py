@@ -15,7 +15,7 @@ from labkit.transport.scenario import load_scenario, run_scenario
 T = TypeVar("T")
 
 
-def sending(steps: Iterable[T], total: int) -> Iterable[T]:
+def sending(steps: Iterable[T], total: int | None = None) -> Iterable[T]:
     """`steps`, with a progress bar if a person is watching."""
     hidden = not sys.stderr.isatty()
     return track(steps, "Sending", total, console=Console(stderr=True), disable=hidden)
@@ -27,15 +27,22 @@ def sending(steps: Iterable[T], total: int) -> Iterable[T]:
 @click.option("--out", metavar="FILE", help="The recording to append to. By default, NAME.jsonl.")
 @click.option("--model", help="Ask for this model in place of the scenario's.")
 @server_options
-def command(scenario: str, url: str, out: str | None, **options: Any) -> None:
+def command(
+    scenario: str,
+    url: str,
+    out: str | None,
+    model: str | None,
+    provider: str | None,
+    **options: Any,
+) -> None:
     """Send a script of requests to a server, and record them.
 
     SCENARIO is a TOML file, or the name of a bundled one such as loop-frozen. Each request goes
     once to the server at URL, as it is written.
     """
-    script = load_scenario(scenario)
+    script = load_scenario(scenario, model, provider)
     out = out or f"{script.name}.jsonl"
-    calls = list(sending(run_scenario(script, url, out=out, **options), len(script.requests)))
+    calls = list(sending(run_scenario(script, url, out, **options), len(script.requests)))
     say(f"Recorded {count(len(calls), 'call')} in {out}.", bold=True)
     shown = ["label", "status", "finish", "input_uncached", "cache_read", "output", "duration"]
     labels = {"label": "Step", "duration": "Time"}

@@ -32,13 +32,12 @@ from labkit.records.guard import revealed
 from labkit.records.jsontext import Json, dig, loads
 from labkit.records.private import StrPath
 from labkit.transport.capture import InFlight
+from labkit.transport.limits import Limits, preflight
 from labkit.transport.recorder import Recorder, plain_headers
 from labkit.transport.requests import (
-    Limits,
-    check_url,
+    checked_url,
     default_protocol,
     is_loopback,
-    preflight,
     unsent_call,
 )
 from labkit.transport.retry import DEFAULT_RETRY, Failure, RetryPolicy, decide
@@ -172,7 +171,7 @@ class Client:
         retry_on_http1: bool = False,
         time_connecting: bool = True,
     ) -> None:
-        check_url(url)
+        checked_url(url)
         self._url, self._key = url, key and key.strip()
         self._headers = {name.lower(): value.strip() for name, value in (headers or {}).items()}
         for value in (self._key or "", *self._headers, *self._headers.values()):

@@ -13,7 +13,7 @@ from labkit.records import Call, Usage
 from labkit.records.jsontext import Json
 from labkit.records.resources import bundled, read_toml
 from labkit.records.words import count, dollars
-from labkit.transport.requests import dialect_of, output_limit
+from labkit.transport.limits import dialect_of, output_limit
 from labkit.transport.scenario import Request, Scenario, bundled_scenarios, filler, load_scenario
 
 _ADDED_BY_SERVER = 1000  # input tokens a request at most, such as its instructions for tools
@@ -22,13 +22,12 @@ _ADDED_BY_SERVER = 1000  # input tokens a request at most, such as its instructi
 def probe_scenario(model: str, provider: str | None, overflow: int | None = None) -> Scenario:
     """The probe's requests, with one of at least `overflow` tokens if that is given."""
     dialect, requests = dialect_of(provider, model), []
-    for request in load_scenario(bundled_scenarios()["probe"]).requests:
-        body = _fitted(request.body, dialect) | {"model": model}
-        if request.label == "overflow":
+    for label, protocol, body in load_scenario(bundled_scenarios()["probe"], model).requests:
+        if label == "overflow":
             if not overflow:
                 continue
             body["messages"] = [{"role": "user", "content": filler(overflow)}]
-        requests.append(Request(request.label, request.protocol, body))
+        requests.append(Request(label, protocol, _fitted(body, dialect)))
     return Scenario("probe", provider, requests)
 
 
@@ -44,7 +43,7 @@ def ceiling(scenario: Scenario, runs: int = 1) -> str:
     """The most that a scenario can use: no cache hit, and every answer runs to its limit."""
     sent, received, usd = 0, 0, 0.0
     for _, _, body in scenario.requests:
-        prompt, limit = (estimate_prompt(body) or 0) + _ADDED_BY_SERVER, output_limit(body)[1]
+        prompt, limit = (estimate_prompt(body) or 0) + _ADDED_BY_SERVER, output_limit(body)
         price = price_of(str(body["model"]), provider=scenario.provider)
         rates = {"input": math.nan, "output": math.nan, **(price.rates if price else {})}
         input_rate = max(rates["input"], rates.get("cache_write", 0))
@@ -58,24 +57,22 @@ def ceiling(scenario: Scenario, runs: int = 1) -> str:
 def verdicts(calls: Sequence[Call], findings: pd.DataFrame) -> pd.DataFrame:
     """A row a quirk: observed, not observed or not tested. `findings` are those of `calls`."""
     steps = {call.label: call for call in calls}
-    labels = {call.exchange: call.label for call in calls}
-    found = {(row.quirk, labels[row.exchange]): row for row in findings.itertuples()}
+    found = {
+        (row.quirk, calls[row.exchange].label): _evidence(row) for row in findings.itertuples()
+    }
     rows = []
-    tests = read_toml(bundled("data", "probe.toml"))
-    for quirk, test in tests.items():
+    for quirk, test in read_toml(bundled("data", "probe.toml")).items():
         first = test["steps"][0]
         if step := next((name for name in test["steps"] if (quirk, name) in found), None):
-            rows.append((quirk, "observed", step, _evidence(found[quirk, step])))
+            rows.append((quirk, "observed", step, found[quirk, step]))
         elif obstacle := _obstacle(steps.get(first), test.get("needs")):
             rows.append((quirk, "not tested", first, obstacle))
         else:
             rows.append((quirk, "not observed", first, ""))
-    planned = set(tests)
-    for (quirk, label), finding in found.items():
-        if quirk not in planned:
-            planned.add(quirk)
-            rows.append((quirk, "observed", str(label), _evidence(finding)))
-    return pd.DataFrame(rows, columns=["quirk", "verdict", "step", "detail"])
+    # A quirk that the probe does not look for is listed too, at the first step that showed it.
+    rows += [(quirk, "observed", step, evidence) for (quirk, step), evidence in found.items()]
+    table = pd.DataFrame(rows, columns=["quirk", "verdict", "step", "detail"])
+    return table.drop_duplicates("quirk")
 
 
 def _evidence(finding: Any) -> str:
@@ -93,7 +90,7 @@ def _obstacle(call: Call | None, need: str | None) -> str | None:
         if need == "overflow" and reply.error.kind == "context_overflow":
             return None
         return f"the step failed ({reply.error.kind}): {reply.error.message[:120]}"
-    filled = (usage.output or 0) >= output_limit(call.request_json or {})[1]
+    filled = (usage.output or 0) >= output_limit(call.request_json or {})
     met, otherwise = {
         None: (True, ""),
         "tool call": (reply.tool_calls, "no tool call came"),

@@ -53,8 +53,10 @@ def bundled_scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("data", "scenarios").glob("*.toml"))}
 
 
-def load_scenario(source: StrPath) -> Scenario:
-    """A bundled scenario by its name, or a file."""
+def load_scenario(
+    source: StrPath, model: str | None = None, provider: str | None = None
+) -> Scenario:
+    """A bundled scenario by its name, or a file. `model` and `provider` replace its own."""
     path = _locate(source, Path())
     try:
         script = msgspec.convert(_read(path, ()), _Script)
@@ -62,10 +64,10 @@ def load_scenario(source: StrPath) -> Scenario:
         raise LabkitError(f"{path}: {error}") from None
     if not script.steps:
         raise LabkitError(f"{path}: it has no steps")
-    return Scenario(path.stem, script.provider, list(_requests(script)))
+    return Scenario(path.stem, provider or script.provider, list(_requests(script, model)))
 
 
-def single_try_client(url: str, timeout: float, **options: Any) -> Client:
+def single_try_client(url: str, timeout: float = 300.0, **options: Any) -> Client:
     return Client(
         url,
         # llama.cpp drops a connection that is reused after a stream.
@@ -76,25 +78,14 @@ def single_try_client(url: str, timeout: float, **options: Any) -> Client:
     )
 
 
-def run_scenario(
-    scenario: Scenario,
-    url: str,
-    *,
-    out: StrPath,
-    model: str | None = None,
-    provider: str | None = None,
-    key: str | None = None,
-    timeout: float = 300.0,
-) -> Iterator[Call]:
+def run_scenario(scenario: Scenario, url: str, out: StrPath, **options: Any) -> Iterator[Call]:
     """Send each request once and as written, appending to `out`. A refused key ends the run."""
-    provider = provider or scenario.provider
     with single_try_client(
-        url, timeout, key=key, provider=provider, record=out, session=scenario.name
+        url, provider=scenario.provider, record=out, session=scenario.name, **options
     ) as client:
         for number, (label, protocol, body) in enumerate(scenario.requests):
-            named = body | {"model": model} if model else body
-            call = client.send(named, protocol=protocol, label=label, check=False)
-            call.source, call.exchange, error = str(out), number, call.reply.error
+            call = client.send(body, protocol=protocol, label=label, check=False)
+            call.exchange, error = number, call.reply.error
             if error and call.ended == "connect_failed":
                 raise LabkitError(f"{call.url}: {error.message}")
             if error and error.kind in ("auth", "quota") and number == 0:
@@ -135,7 +126,7 @@ def _overlay(base: Json, changes: Json) -> Json:
     return merged
 
 
-def _requests(script: _Script) -> Iterator[Request]:
+def _requests(script: _Script, model: str | None) -> Iterator[Request]:
     system, history = script.system, list[Json]()
     for label, step in script.steps.items():
         system = system if step.system is None else step.system
@@ -146,4 +137,8 @@ def _requests(script: _Script) -> Iterator[Request]:
         messages = [{"role": "system", "content": system}, *history] if system else history
         messages = [{k: v for k, v in m.items() if k not in script.omit} for m in messages]
         body = _overlay(script.request, step.request)
-        yield Request(label, step.protocol, body | {"messages": messages} if messages else body)
+        if model:
+            body["model"] = model
+        if messages:
+            body["messages"] = messages
+        yield Request(label, step.protocol, body)

@@ -99,8 +99,8 @@ def test_a_bench_whose_every_request_timed_out_fails(tmp_path):
 )
 def test_a_bench_request_with_no_limit_gets_one_that_its_protocol_reads(protocol, limit):
     workload = Scenario("w", None, [Request("a", protocol, {"model": "m"})])
-    target = bench.Target("t", "http://127.0.0.1", protocol=protocol)
-    (request,) = bench.adapted(workload, target)[0].requests
+    with labkit.Client("http://127.0.0.1", protocol=protocol) as client:
+        (request,) = bench.adapted(workload, client, None)[0].requests
     assert request.body == {"model": "m", "stream": False, **limit}
 
 
