@@ -4,6 +4,7 @@ import ast
 import atexit
 import gc
 import io
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -74,6 +75,24 @@ def _summary(name: str) -> str:
 def main() -> None:
     """Learn what LLM traffic cost, where the time went and what went wrong."""
     gc.set_threshold(100_000)  # by default, half of decoding a long request is looking for garbage
-    atexit.register(gc.freeze)  # a last search for garbage would take a tenth of a second
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what it cannot encode, as stderr does
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def run() -> None:
+    """Run `main` as a program, and end it without freeing every module and table one by one.
+
+    That would take a tenth of a short command's time. Threads and exit handlers still finish first.
+    """
+    status = 1
+
+    @atexit.register  # the first handler is the last to run
+    def leave() -> None:
+        sys.stdout.flush()
+        os._exit(status)
+
+    try:
+        main(prog_name="labkit")
+    except SystemExit as end:
+        status = int(end.code or 0)
+        raise

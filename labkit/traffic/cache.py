@@ -10,17 +10,18 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import msgspec
 import platformdirs
 
-from labkit.records.private import StrPath
+from labkit.records.private import StrPath, open_private, private_folder
 from labkit.records.resources import bundled
+from labkit.traffic import workers
 from labkit.traffic.files import ENTRIES, Job, Stamp, stamp
 
 FROZEN = "LABKIT_FROZEN"  # the variable that names the folder of `frozen` to child processes
@@ -30,11 +31,9 @@ _frozen_here: set[str] = set()  # the folder of a frozen run that this process b
 
 # Any change to labkit's code or catalogues may change what a file yields. They are read at import,
 # since labkit may be upgraded under a running kernel.
-_SOURCES = sorted([*Path(__file__).parents[1].rglob("*.py"), *bundled("data").glob("*.toml")])
-_CODE = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)) + sys.version.encode())
-
-# Starts to work out a result for each job, given the sizes of their files.
-Worker = Callable[[list[Job], list[int]], AbstractContextManager[Iterable[Any]]]
+_SOURCES = [*Path(__file__).parents[1].rglob("*.py"), *bundled("data").glob("*.toml")]
+_CODE = zlib.crc32(b"".join(sorted(map(Path.read_bytes, _SOURCES))) + sys.version.encode())
+_decode_header = msgspec.json.Decoder(tuple[int, list[Stamp]]).decode
 
 
 class Entry:
@@ -50,62 +49,78 @@ class Entry:
     ) -> None:
         self._key = ascii([key, [each.path for each in stamps]]).encode()
         name = f"{scope}-{hashlib.sha256(self._key).hexdigest()[:32]}"
-        self._paths = [folder / name for folder in folders]
-        self._header = b""
-        with suppress(UnicodeError):  # a file whose name is not UTF-8 is read every time
+        try:
             self._header = msgspec.json.encode([_CODE, stamps]) + b"\n"
+        except UnicodeError:  # a file whose name is not UTF-8 is read every time
+            folders = []
+        self._paths = [folder / name for folder in folders]
 
     def exists(self) -> bool:
         return any(_header_of(path) == self._header for path in self._paths)
 
     def read(self, kind: Any) -> Any:
         """The value, as the type `kind`, or None if there is no usable one."""
+        # A frozen run needs an entry of its own, which no other command replaces or deletes.
+        if len(self._paths) > 1:
+            with suppress(OSError):  # it has one, or its folder is on another disk
+                self._paths[0].hardlink_to(self._paths[1])
         for path in self._paths:
-            with suppress(Exception), path.open("rb") as file:
+            with suppress(OSError), path.open("rb") as file:
                 header, checksum, body = file.readline(), file.read(4), file.read()
                 if header == self._header and checksum == self._checksum(body):
-                    if path != self._paths[0]:  # a frozen run needs a copy that nobody replaces
+                    if path != self._paths[0]:
                         self._store(self._paths[0], body)
-                    return msgspec.msgpack.decode(body, type=kind, dec_hook=_decode)
+                    return _decoded(body, kind)
         return None
 
     def write(self, value: object, *, failed: bool = False) -> None:
         """Keep a value. If reading `failed` it may succeed next time, so only a frozen run does."""
         paths = self._paths[: int(is_frozen())] if failed else self._paths
-        if paths and self._header:
-            with suppress(Exception):
-                body = msgspec.msgpack.encode(value, enc_hook=_encode)
-                for path in paths:
-                    self._store(path, body)
+        if paths and (body := _encoded(value)):
+            for path in paths:
+                self._store(path, body)
 
     def _store(self, path: Path, body: bytes) -> None:
         """The entry appears whole or not at all, and only its owner can read it."""
-        scratch = path.with_name(f"file-{uuid4().hex}")
-        with suppress(OSError):
-            try:
-                scratch.touch(0o600)
-                scratch.write_bytes(self._header + self._checksum(body) + body)
-                scratch.replace(path)
-            finally:
-                scratch.unlink(missing_ok=True)
+        scratch = path.parent / f"file-{os.urandom(16).hex()}"
+        try:
+            with open_private(scratch, "xb") as file:
+                file.writelines([self._header, self._checksum(body), body])
+            scratch.replace(path)
+        except OSError:
+            with suppress(OSError):
+                scratch.unlink()
 
     def _checksum(self, body: bytes) -> bytes:
         return zlib.crc32(body, zlib.crc32(self._key)).to_bytes(4)
 
 
-def _header_of(path: Path) -> bytes | None:
+def _header_of(path: Path) -> bytes:
     with suppress(OSError), path.open("rb") as file:
         return file.readline()
+    return b""
+
+
+def _encoded(value: object) -> bytes:
+    """The value in MessagePack, or no bytes if that cannot hold it."""
+    with suppress(Exception):
+        return msgspec.msgpack.encode(value, enc_hook=_encode_table)
+    return b""
+
+
+def _decoded(body: bytes, kind: Any) -> Any:
+    with suppress(Exception):
+        return msgspec.msgpack.decode(body, type=kind, dec_hook=_decode_table)
     return None
 
 
-def _encode(value: object) -> object:
+def _encode_table(value: object) -> object:
     from labkit.traffic.encoding import encode  # late, since it imports pandas
 
     return encode(value)
 
 
-def _decode(kind: Any, value: Any) -> object:
+def _decode_table(kind: Any, value: Any) -> object:
     from labkit.traffic.encoding import decode
 
     return decode(kind, value)
@@ -125,9 +140,7 @@ def _usable(parent: str | None) -> list[Path]:
     """The folder for entries, unless it cannot be made or somebody else could write to it."""
     with suppress(OSError, RuntimeError):
         if parent:
-            folder = Path(parent).expanduser() / ENTRIES
-            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            folder.mkdir(0o700, exist_ok=True)
+            folder = private_folder(private_folder(Path(parent).expanduser()) / ENTRIES)
             status = folder.stat()
             if os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022):
                 return [folder]
@@ -136,14 +149,20 @@ def _usable(parent: str | None) -> list[Path]:
 
 @contextmanager
 def each_file(
-    key: object, kind: Any, jobs: list[Job], stamps: list[Stamp], work: Worker
+    key: object,
+    kind: Any,
+    function: Callable[[Job], Any],
+    jobs: list[Job],
+    stamps: list[Stamp],
+    mapping: Any = workers.mapping,
 ) -> Iterator[tuple[Iterator[Any], int]]:
-    """A result of type `kind` for each job, in order, and how many of them are in the cache.
+    """`function(job)` for each job, in order, and how many of the results are in the cache.
 
-    `work` starts at once on the other jobs. A result that has `failed` is not kept. With no
-    `key`, none is.
+    `mapping` starts at once on the other jobs. The results are of the type `kind`, and one that has
+    `failed` is not kept. Workers hand a result over in the form in which it is stored, so a fresh
+    one is decoded just as a cached one is.
     """
-    places = folders() if key else []
+    places = folders()
     entries = [
         Entry([key, job], [each], places, "file") for job, each in zip(jobs, stamps, strict=True)
     ]
@@ -153,21 +172,24 @@ def each_file(
         age = time.time() - max(each.changed for each in missing.values()) / 1e9
         time.sleep(min(max(_CLOCK_TICK - age, 0), _CLOCK_TICK))
 
-    def results(fresh: Iterator[Any]) -> Iterator[Any]:
+    def results(fresh: Iterator[bytes]) -> Iterator[Any]:
         for n, entry in enumerate(entries):
-            if n in missing:
-                result = next(fresh)
-            elif result := entry.read(kind):
-                yield result
-                continue
-            else:  # the entry is damaged
-                with work([jobs[n]], [0]) as again:
-                    (result,) = again
-            entry.write(result, failed=result.failed)
+            if n not in missing:
+                result = entry.read(kind)
+            elif result := _decoded(body := next(fresh), kind):
+                entry.write(msgspec.Raw(body), failed=result.failed)
+            if not result:  # the entry is damaged, or MessagePack cannot hold the result
+                result = function(jobs[n])
+                entry.write(result, failed=result.failed)
             yield result
 
-    with work([jobs[n] for n in missing], [each.size for each in missing.values()]) as fresh:
-        yield results(iter(fresh)), len(jobs) - len(missing)
+    sizes = [each.size for each in missing.values()]
+    with mapping(partial(_encoded_result, function), [jobs[n] for n in missing], sizes) as fresh:
+        yield results(fresh), len(jobs) - len(missing)
+
+
+def _encoded_result(function: Callable[[Job], object], job: Job) -> bytes:
+    return _encoded(function(job))
 
 
 def tidy(current: list[Stamp], *, thorough: bool) -> None:
@@ -180,9 +202,7 @@ def tidy(current: list[Stamp], *, thorough: bool) -> None:
 
     def removed(path: Path) -> bool:
         with suppress(ValueError):
-            code, stamps = msgspec.json.decode(
-                _header_of(path) or b"", type=tuple[int, list[Stamp]]
-            )
+            code, stamps = _decode_header(_header_of(path))
             known.update((s.path, stamp(s.path)) for s in stamps if s.path not in known)
             if code == _CODE and all(known[each.path] == each for each in stamps):
                 return False

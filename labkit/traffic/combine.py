@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +18,29 @@ from labkit.readers.file import File
 from labkit.readers.logs import exports
 from labkit.readers.pages import Page, missing_pages
 from labkit.records import INPUTS, Call, LabkitError, guard
-from labkit.traffic import deduplicate, parquet, table
+from labkit.traffic import deduplicate, table
 from labkit.traffic.files import Job, Stamp
 from labkit.traffic.period import Period
 from labkit.traffic.repeated_sums import without_repeated_sums
 from labkit.traffic.repos import repo_names
-from labkit.traffic.rows import Columns, call_of, row_of
+from labkit.traffic.rows import Columns, call_of
 from labkit.traffic.scan import Located, Scan, contained, labelled
 from labkit.traffic.unattributed_usage import latest_totals, with_unattributed_usage
+
+Sources = Iterable[tuple[Job, Scan | pd.DataFrame]]  # each with how it is to be read
 
 
 @dataclass
 class Combined:
-    """The rows of all the sources, with each call once."""
+    """The rows of all the sources. `combine` gives each call once, and `gathered` every copy."""
 
-    rows: pa.Table
-    problems: list[Located]
-    formats: dict[str, str]
-    # For each row: the place of its file among the sources, and its own among that file's
+    rows: pa.Table = None
+    problems: list[Located] = field(default_factory=list)
+    formats: dict[str, str] = field(default_factory=dict)  # of the files that hold calls
+    failed: bool = False  # a file was not read to its end, and perhaps can be next time
+    # For each row: the number of its `file` among the sources, and its `place` among that file's
     # generation calls, copies included.
-    places: pd.DataFrame
-    failed: bool  # a file was not read to its end, and perhaps can be next time
+    places: pd.DataFrame = None
     stamps: list[Stamp] = field(default_factory=list)  # of the files, before they were read
 
     def __post_init__(self) -> None:
@@ -81,63 +83,46 @@ class Combined:
         return set(zip(places["file"].tolist(), places["place"].tolist(), strict=True))
 
 
-def combine(
-    scans: Iterable[tuple[Job, Scan]], frames: Iterable[tuple[Job, pd.DataFrame]] = ()
-) -> Combined:
-    everything, problems, formats, failed = gathered(scans, frames)
-    rows, kept = counted_once(everything)
-    files = everything["file"].to_numpy()
-    is_call = pd.Series(table.is_among(everything["kind"], "generation"))
+def combine(sources: Sources) -> Combined:
+    """The rows of the sources, with each call once."""
+    combined = gathered(sources)
+    files = combined.rows["file"].to_numpy()
+    is_call = pd.Series(table.is_among(combined.rows["kind"], "generation"))
     places = pd.DataFrame({"file": files, "place": is_call.groupby(files).cumsum() - 1})
-    return Combined(rows, problems, formats, places.take(kept).reset_index(drop=True), failed)
+    combined.rows, kept = counted_once(combined.rows)
+    combined.places = places.take(kept).reset_index(drop=True)
+    return combined
 
 
-def gathered(
-    scans: Iterable[tuple[Job, Scan]], frames: Iterable[tuple[Job, pd.DataFrame]] = ()
-) -> tuple[pa.Table, list[Located], dict[str, str], bool]:
-    """Every row with its file, copies included.
-
-    It also gives the problems, each file's format, and whether reading any file failed.
-    """
-    problems: list[Located] = []
-    formats: dict[str, str] = {}
+def gathered(sources: Sources) -> Combined:
+    """Every row of the sources, copies included, with the columns that `_with_files` adds."""
+    found = Combined()
     pages: list[tuple[str, Page]] = []
     sizes: list[int] = []
-    failures: list[bool] = []
-    tables_at: dict[int, bool] = {}  # by the number of its file: whether a table is Parquet
+    tables: dict[int, bool] = {}  # by the number of its file: whether a table is Parquet
 
-    def columns(job: Job, scan: Scan) -> Columns:
-        problems.extend((job.source, *problem) for problem in scan.problems)
-        pages.extend((job.source, page) for page in scan.pages)
-        failures.append(scan.failed)
-        sizes.append(len(scan.columns.get("exchange", ())))
-        if sizes[-1]:
-            formats[job.path] = scan.columns["format"][0]
-        return scan.columns
+    def rows_of(job: Job, source: Scan | pd.DataFrame) -> Columns | pa.Table:
+        is_file = isinstance(source, Scan)
+        if is_file and not source.is_table:
+            found.problems += [(job.source, *problem) for problem in source.problems]
+            found.failed |= source.failed
+            pages.extend((job.source, page) for page in source.pages)
+            sizes.append(len(source.columns.get("exchange", ())))
+            if source.columns:
+                found.formats[job.path] = source.columns["format"][0]
+            return source.columns
+        rows = table_rows(job, None if is_file else source, found.problems)
+        found.failed |= not len(rows)
+        tables[len(sizes)] = is_file
+        sizes.append(len(rows))
+        if is_file:
+            found.formats[job.path] = "turns"
+        return rows
 
-    def whole(job: Job, frame: pd.DataFrame | None) -> pa.Table:
-        found = table_rows(job, frame, problems)
-        failures.append(not len(found))
-        tables_at[len(sizes)] = frame is None
-        sizes.append(len(found))
-        return found
-
-    def tables() -> Iterator[pa.Table]:
-        for is_table, group in groupby(scans, lambda pair: pair[1].is_table):
-            if is_table:
-                for job, _ in group:
-                    formats[job.path] = "turns"
-                    yield whole(job, None)
-            else:
-                yield from table.from_columns(columns(*pair) for pair in group)
-        for job, frame in frames:
-            yield whole(job, frame)
-
-    everything = table.stack(tables())
-    problems += dict.fromkeys(missing_pages(pages))
-    files = np.repeat(np.arange(len(sizes)), sizes)
-    problems += _clashes(everything)
-    return _with_files(everything, files, tables_at), problems, formats, any(failures)
+    rows = table.stack(starmap(rows_of, sources))
+    found.rows = _with_files(rows, np.repeat(np.arange(len(sizes)), sizes), tables)
+    found.problems += [*dict.fromkeys(missing_pages(pages)), *_clashes(rows)]
+    return found
 
 
 def _with_files(rows: pa.Table, files: np.ndarray, tables: dict[int, bool]) -> pa.Table:
@@ -184,14 +169,15 @@ def _counted(everything: pa.Table) -> pa.Table:
 
 
 def _is_vendors_sum(rows: pa.Table) -> np.ndarray:
-    found = pc.match_substring_regex(rows["format"], deduplicate.SUMS_BY_KEY)
-    return np.asarray(found.fill_null(False).to_numpy())
+    return table.is_like(rows["format"], deduplicate.SUMS_BY_KEY)
 
 
 def _clashes(rows: pa.Table) -> Iterator[Located]:
     """A problem for each export whose rows lost to larger ones, which may be another account's."""
-    keys = ["call_id", "user"]
-    versions = table.picked(rows, ["source", *keys, *INPUTS, "output"], _is_vendors_sum(rows))
+    keys, is_sum = ["call_id", "user"], _is_vendors_sum(rows)
+    if not is_sum.any():
+        return
+    versions = table.picked(rows, ["source", *keys, *INPUTS, "output"], is_sum)
     versions = versions.dropna(subset="call_id")
     versions = versions.sort_values(["output", "source"], ascending=[False, True])
     versions["peak"] = deduplicate.peak_input(versions, keys)
@@ -205,6 +191,8 @@ def _clashes(rows: pa.Table) -> Iterator[Located]:
 
 def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) -> pa.Table:
     """The rows of a DataFrame or, without one, of the job's Parquet file."""
+    from labkit.traffic import parquet  # late, since pyarrow's module for it is slow to import
+
     file, found = File(Path(job.path)), table.stack([])
     with contained(job, file):
         if frame is None:
@@ -214,8 +202,7 @@ def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) ->
             found = parquet.conform(pa.Table.from_pandas(frame))
         else:  # any other DataFrame is read as the CSV file that it would be saved as
             name, calls = exports.read_frame(file, frame, job.columns)
-            rows = (row_of(replace(call, format=name)) for call in labelled(calls, job))
-            found = table.stack(table.batches(rows))
+            found = table.from_calls(replace(call, format=name) for call in labelled(calls, job))
     problems += [(job.source, *problem) for problem in file.problems]
     if job.provider:
         named = found["provider"].fill_null(provider_name(job.provider))

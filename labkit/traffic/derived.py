@@ -1,6 +1,7 @@
 """Work out a result from some traffic once, and keep it for as long as the files stay the same."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -65,9 +66,13 @@ def map_contained(
     is kept in the cache under the function's name; see `remembered` for what it may hold.
     """
     (jobs, stamps), combined = traffic._files_of(formats, sources), traffic._combined()
-    key = keep and (function.__module__, function.__name__)
-    work = partial(mapping, partial(_tried, function))
-    with cache.each_file(key, _Tried[keep], jobs, stamps, work) as (results, _):
+    work = partial(_tried, function)
+    with ExitStack() as stack:
+        if keep:
+            key = function.__module__, function.__name__
+            results, _ = stack.enter_context(cache.each_file(key, _Tried[keep], work, jobs, stamps))
+        else:
+            results = stack.enter_context(mapping(work, jobs, [each.size for each in stamps]))
         for job, tried in zip(jobs, results, strict=True):
             combined.add_problems([(job.source, line, why) for line, why in tried.problems])
             combined.failed |= tried.failed

@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -54,10 +56,11 @@ class Stamp(Struct, frozen=True, array_like=True):
 
 def stamp(path: str) -> Stamp:
     """The state of a file now. That of a member of an archive is the archive's."""
-    path = str(Path(path).absolute())
+    if not os.path.isabs(path):
+        path = str(Path(path).absolute())
     own = _state(path) or _state(archives.on_disk(Path(path))) or (0, 0, 0, 0)
     # SQLite writes to this log first. Merely opening it can change its ctime, which is left out.
-    log = _state(f"{os.path.realpath(path) if os.path.islink(path) else path}-wal")[:2]  # noqa: PTH114
+    log = _state(f"{os.path.realpath(path) if os.path.islink(path) else path}-wal")[:2]
     states = [own, log, *map(_state, companions(path))]
     changed = max(each for state in states for each in state[1:3])
     if changed % 10**9 == 0 and abs(time.time_ns() - changed) < 2 * 10**9:
@@ -67,7 +70,7 @@ def stamp(path: str) -> Stamp:
 
 def _state(path: str | Path) -> tuple[int, ...]:
     with suppress(OSError):  # reading the file will say what is wrong with it
-        status = os.stat(path)  # noqa: PTH116
+        status = os.stat(path)
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
     return ()
 
@@ -75,6 +78,7 @@ def _state(path: str | Path) -> tuple[int, ...]:
 def find_files(sources: list[str], options: Job) -> list[Job]:
     """Each file once, to be read with these options. A source written NAME=PATH names its user."""
     found: dict[str, Job] = {}
+    real_folder = cache(os.path.realpath)  # it looks at every part of a path
     for source in sources:
         user, path = options.user, Path(source).expanduser()
         if not (matches := _matches(path)) and "=" in source.strip("="):
@@ -82,19 +86,20 @@ def find_files(sources: list[str], options: Job) -> list[Job]:
             matches = _matches(path := Path(rest).expanduser())
         if not source or not matches:
             raise LabkitError(f"{source}: no such file or folder, and no file matches it")
-        for match in matches:
-            if match == path and not (path.is_file() or path.is_dir()):
-                raise LabkitError(f"{source}: not a regular file; save the stream to a file first")
-            for file in _walk(match):
-                for each in archives.members(file):
-                    if each == path or not is_side_file(each):
-                        job = replace(options, path=str(each), named=each == path, user=user)
-                        found.setdefault(os.path.realpath(each), job)
+        if path in matches and not (path.is_file() or path.is_dir()):
+            raise LabkitError(f"{source}: not a regular file; save the stream to a file first")
+        files = (file for match in matches for file in _walk(match))
+        for file in chain.from_iterable(map(archives.members, files)):
+            if (is_named := file == path) or not is_side_file(file):
+                folder, name = os.path.split(file)
+                real = os.path.join(real_folder(folder), name)
+                job = replace(options, path=str(file), named=is_named, user=user)
+                found.setdefault(os.path.realpath(real) if os.path.islink(real) else real, job)
     return list(found.values())
 
 
 def _matches(pattern: Path) -> list[Path]:
-    if os.path.exists(pattern):  # noqa: PTH110 (never raises)
+    if os.path.exists(pattern):
         return [pattern]
     names = _expanded(str(pattern))
     skipped = _NOT_TRAFFIC - set(pattern.parts)
@@ -105,7 +110,7 @@ def _expanded(pattern: str) -> list[str]:
     """A glob's matches. `**` enters each folder once, however many links lead to it."""
     parts = Path(pattern).parts
     if "**" not in parts:
-        return glob.glob(pattern, include_hidden=True)  # noqa: PTH207
+        return glob.glob(pattern, include_hidden=True)
     head, tail = parts[: parts.index("**")], parts[parts.index("**") + 1 :]
     tops = _expanded(str(Path(*head)))
     folders = (folder for top in tops for folder, _ in _folders(Path(top), None))
@@ -130,9 +135,9 @@ def _walk(path: Path) -> list[Path]:
     """A folder that cannot be listed is returned as a file, so that reading it reports why."""
     files: list[Path] = []
     for folder, names in _folders(path, lambda error: files.append(Path(error.filename))):
-        files.extend(filter(_is_no_pipe, (Path(folder, name) for name in names)))
-    return sorted(files)
+        files.extend(filter(_is_no_pipe, map(Path(folder).joinpath, names)))
+    return sorted(files, key=lambda file: file.parts)
 
 
 def _is_no_pipe(path: Path) -> bool:
-    return os.path.isfile(path) or not os.path.exists(path)  # noqa: PTH110, PTH113 (never raise)
+    return os.path.isfile(path) or not os.path.exists(path)

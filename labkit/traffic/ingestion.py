@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,10 @@ from labkit.readers.file import File
 from labkit.records import LabkitError
 from labkit.records.card import card
 from labkit.records.private import StrPath, private_folder
-from labkit.traffic import cache
+from labkit.traffic import cache, workers
 from labkit.traffic.files import PARTS, Job, stamp
 from labkit.traffic.loading import load
-from labkit.traffic.scan import Located, Scan, scan, scanning
+from labkit.traffic.scan import Located, Scan, scan
 
 if TYPE_CHECKING:
     from labkit.traffic.history import History
@@ -109,8 +109,9 @@ def ingest(
             (folder / _NO_KEEP).touch(0o600)
         stamps = [stamp(job.path) for job in jobs]
         cache.tidy(stamps, thorough=True)
-        work = partial(_on_cluster, scheduler) if scheduler else scanning
-        with cache.each_file("rows", Scan, jobs, stamps, work) as (scans, unchanged):
+        work = partial(scan, folder=str(Path.cwd())) if scheduler else scan
+        mapping = partial(_on_cluster, scheduler) if scheduler else workers.mapping
+        with cache.each_file("rows", Scan, work, jobs, stamps, mapping) as (scans, unchanged):
             from rich.console import Console
             from rich.progress import track
 
@@ -118,9 +119,10 @@ def ingest(
 
             hidden = not (progress and sys.stderr.isatty())
             shown = track(scans, "Reading", len(jobs), console=Console(stderr=True), disable=hidden)
-            everything, problems, *_ = combine.gathered(zip(jobs, shown, strict=True))
+            everything = combine.gathered(zip(jobs, shown, strict=True))
+        problems = everything.problems
         is_new = forget or (foreign and not parquet.is_ours(target))
-        found = history.history(everything, [] if is_new else [target, folder / _ASIDE])
+        found = history.history(everything.rows, [] if is_new else [target, folder / _ASIDE])
         kept = own or not (folder / _NO_KEEP).exists()
         wanted = {_LOCK, _NO_KEEP, _ASIDE} if forget else {_LOCK, _NO_KEEP, _ASIDE, REPLACED}
         for stale in folder.iterdir():
@@ -154,7 +156,9 @@ def _write(found: History, problems: list[Located], target: Path, *, keep: bool)
 
 
 @contextmanager
-def _on_cluster(scheduler: str, jobs: list[Job], sizes: list[int]) -> Iterator[Iterable[Scan]]:
+def _on_cluster(
+    scheduler: str, function: Callable[[Job], bytes], jobs: list[Job], sizes: list[int]
+) -> Iterator[Iterator[bytes]]:
     """The workers need labkit, and must see the files at the paths that this process sees."""
     try:
         from distributed import Client
@@ -162,5 +166,5 @@ def _on_cluster(scheduler: str, jobs: list[Job], sizes: list[int]) -> Iterator[I
         raise LabkitError("a scheduler needs Dask: pip install 'llm-labkit[cluster]'") from None
 
     with Client(scheduler, set_as_default=False, timeout=15) as client:
-        futures = client.map(scan, jobs, folder=str(Path.cwd()), pure=False)[::-1]
+        futures = client.map(function, jobs, pure=False)[::-1]
         yield (futures.pop().result() for _ in jobs)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,13 +23,13 @@ from labkit.traffic import cache
 from labkit.traffic.files import Job, Stamp, find_files, stamp
 from labkit.traffic.overwrite import check_replaceable
 from labkit.traffic.period import Day, Period
-from labkit.traffic.rows import call_of, row_of
+from labkit.traffic.rows import call_of
 from labkit.traffic.scan import (
     Located,
     Scan,
     is_parquet,
     read_calls,
-    scanning,
+    scan,
 )
 from labkit.traffic.workers import mapping
 
@@ -92,9 +93,7 @@ def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
         return calls.turns()
     if hasattr(calls, "columns"):
         return calls
-    return table.frame(
-        deduplicate.without_repeats(table.stack(table.batches(map(row_of, calls_of(calls)))))
-    )
+    return table.frame(deduplicate.without_repeats(table.from_calls(calls_of(calls))))
 
 
 def generations(turns: pd.DataFrame) -> pd.DataFrame:
@@ -134,6 +133,7 @@ class Traffic:
     def __init__(self, jobs: list[Job], tables: list[tuple[Job, Any]], *, warn: bool) -> None:
         self._jobs, self._tables, self._warn = jobs, tables, warn
         self._latest: list[Combined] = []  # the last reading, shared with `between`'s copies
+        self._is_final = False  # see `read_now`
         self.period = Period()
 
     def __repr__(self) -> str:
@@ -277,6 +277,8 @@ class Traffic:
 
         `meanwhile` is called while the workers are reading, if there is anything to read.
         """
+        if self._is_final:
+            return self._latest[0]
         jobs, paths = self._jobs, [job.path for job in self._jobs]
         stamps = cache.as_first_seen(paths, list[Stamp], lambda: list(map(stamp, paths)))
         if self._latest and self._latest[0].stamps == stamps:
@@ -288,11 +290,11 @@ class Traffic:
             combined = entry.read(Combined)
         cache.tidy(stamps, thorough=not combined)
         if not combined:
-            with cache.each_file("rows", Scan, jobs, stamps, scanning) as (scans, _):
+            with cache.each_file("rows", Scan, scan, jobs, stamps) as (scans, _):
                 meanwhile()
                 from labkit.traffic.combine import combine
 
-                combined = combine(zip(jobs, scans, strict=True), self._tables)
+                combined = combine(chain(zip(jobs, scans, strict=True), self._tables))
             combined.stamps = stamps
             entry.write(combined, failed=combined.failed)
         self._latest[:] = [combined]
@@ -313,8 +315,12 @@ def _opened(function: Callable[[File, str], R], job: Job) -> R:
 
 
 def read_now(traffic: Traffic, meanwhile: Callable[[], object]) -> None:
-    """Read the files, and call `meanwhile` while the workers are at them."""
+    """Read the files, and call `meanwhile` while the workers are at them.
+
+    The traffic then stays as it was read, so all of a command's figures agree if a log grows.
+    """
     traffic._combined(meanwhile)
+    traffic._is_final = True
 
 
 def _calls(job: Job, frame: Any, problems: list[Located]) -> Iterator[Call]:

@@ -20,20 +20,23 @@ _COUNTS = ["prompt", "output"]
 def without_repeated_sums(rows: pa.Table, labels: list[str]) -> pa.Table:
     """Drop such rows. Recorded attempts take the `labels`, such as the session, of their sum."""
     rows = _with_subagents_found(rows)
-    marked = pc.match_substring(rows["caveats"], "may_repeat_others").fill_null(False).to_numpy()
+    marked = table.is_like(rows["caveats"], "may_repeat_others")
     if not marked.any():
         return rows
-    calls = table.picked(rows, ["source", "format", "response_id", "time", *_COUNTS])
+    calls = table.picked(rows, ["time", *_COUNTS]).assign(source=table.codes(rows["source"]))
     calls = calls.reset_index(names="place").dropna(subset=["time", "output"]).sort_values("time")
     sums, others = calls[marked[calls["place"]]], calls[~marked[calls["place"]]]
     # A row may repeat one call, two attempts in a row, or a file's calls from its start.
-    unnamed, by_file = others.assign(response_id=None), others.groupby("source")
-    tries = unnamed[~others["format"].isin(agents.READERS)]
+    tries = others[~table.is_among(rows["format"], *agents.READERS)[others["place"]]]
     pairs = tries.assign(**tries[_COUNTS].rolling(2).sum(), first=tries["place"].shift())
-    candidates = pd.concat([others, pairs, unnamed.assign(**by_file[_COUNTS].cumsum())])
-    candidates = candidates[candidates["prompt"].isin(sums["prompt"])]
-    keys = [*_COUNTS, "response_id"]
-    found = sums.merge(candidates.astype({"response_id": "str"}), on=keys, suffixes=("", "_last"))
+    so_far = others.assign(**others.groupby("source")[_COUNTS].cumsum())
+    others, pairs, so_far = (
+        each[each["prompt"].isin(sums["prompt"])] for each in (others, pairs, so_far)
+    )
+    for each in (sums, others):  # only one call can have a response id
+        each["response_id"] = rows["response_id"].take(each["place"].to_numpy()).to_pandas().array
+    candidates = pd.concat([others, pairs, so_far])
+    found = sums.merge(candidates, on=[*_COUNTS, "response_id"], suffixes=("", "_last"))
     is_near = (found["time_last"] - found["time"]).abs() < _WITHIN
     found = found[is_near & (found["source"] != found["source_last"])]
     attempts = found.dropna(subset="first")
@@ -48,6 +51,8 @@ def without_repeated_sums(rows: pa.Table, labels: list[str]) -> pa.Table:
 
 def _with_subagents_found(rows: pa.Table) -> pa.Table:
     """Take the caveat `subagents_unlogged` off the sessions whose subagents' logs are loaded."""
+    if not table.is_like(rows["caveats"], "subagents_unlogged").any():
+        return rows
     found = pc.is_in(rows["session"], rows["session"].filter(rows["agent"].is_valid()).unique())
     rest = pc.replace_substring_regex(rows["caveats"], "(, )?subagents_unlogged", "")
     rest = pc.if_else(pc.equal(rest, ""), None, rest)

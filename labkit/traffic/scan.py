@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,7 +24,6 @@ from labkit.records.jsontext import mend
 from labkit.records.masking import mask_secrets
 from labkit.traffic.files import Job
 from labkit.traffic.rows import Columns, columns_of, row_of
-from labkit.traffic.workers import mapping
 
 _masked = lru_cache(maxsize=256)(mask_secrets)  # a gateway may name a user by their key
 
@@ -120,7 +119,3 @@ def is_parquet(file: File) -> bool:
     with suppress(Exception):  # reading the file will say what is wrong with it
         return file.head.startswith(b"PAR1")
     return False
-
-
-# Given jobs and the sizes of their files, it starts at once, and yields each scan in order.
-scanning = partial(mapping, scan)

@@ -1,8 +1,9 @@
 """The turns table: its types, and how it is built from rows."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain, islice
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labkit.records import COUNTS, INPUTS
+from labkit.records import COUNTS, INPUTS, Call
 from labkit.records.usage import COUNT_FIELDS, MONEY_FIELDS, with_keys
-from labkit.traffic.rows import NAMES, TIMES, Columns, Row, columns_of
+from labkit.traffic.rows import NAMES, TIMES, Columns, columns_of, row_of
 
 _LEADING = ["source", "exchange", "time", "provider", "model", "finish", *COUNTS]
 _INTEGERS = (
@@ -33,32 +34,44 @@ _BATCH = 20_000  # rows held as Python objects at a time
 _NOTHING = [None]
 
 
-def batches(rows: Iterable[Row]) -> Iterator[pa.Table]:
-    """Tables of these rows, a batch at a time."""
-    rows = iter(rows)
-    return from_columns(iter(lambda: columns_of(islice(rows, _BATCH)), {}))
+def from_calls(calls: Iterable[Call]) -> pa.Table:
+    """A table with a row for each call."""
+    rows = map(row_of, calls)
+    return stack(iter(lambda: columns_of(islice(rows, _BATCH)), {}))
 
 
-def from_columns(pieces: Iterable[Columns]) -> Iterator[pa.Table]:
-    """Tables of the pieces' rows, in batches, since a table for each small file would be slow."""
+def stack(pieces: Iterable[pa.Table | Columns]) -> pa.Table:
+    """The pieces one after another, as one table.
+
+    Columns are converted in batches, since a table for each small file would be slow.
+    """
+    tables: list[pa.Table] = []
     held: list[Columns] = []
     sizes: list[int] = []
     size = 0
-    for piece in chain(pieces, [None]):
-        if size and (piece is None or size >= _BATCH):
-            yield pa.table([_array(field, held, sizes) for field in SCHEMA], schema=SCHEMA)
+    for piece in chain(pieces, [SCHEMA.empty_table()]):
+        is_table = isinstance(piece, pa.Table)
+        if held and (is_table or size >= _BATCH):
+            tables.append(pa.table([_array(field, held, sizes) for field in SCHEMA], schema=SCHEMA))
             held, sizes, size = [], [], 0
-        if piece:
+        if is_table:
+            tables.append(piece)
+        elif piece:
             held.append(piece)
             sizes.append(len(piece["exchange"]))
             size += sizes[-1]
+    rows = pa.concat_tables(tables)
+    for name, default in _NEVER_MISSING.items():
+        if rows[name].null_count:
+            rows = with_column(rows, name, rows[name].fill_null(default))
+    return rows
 
 
 def _array(field: pa.Field, pieces: list[Columns], sizes: list[int]) -> pa.Array:
     lists = [piece.get(field.name, _NOTHING) for piece in pieces]
     if len(lists[0]) == 1 and lists.count(lists[0]) == len(lists):
         return _constant(lists[0][0], field.type, sum(sizes))
-    array = pa.array(list(chain.from_iterable(lists)), field.type)
+    array = pa.array(reduce(iadd, lists, []), field.type)
     if len(array) == sum(sizes):
         return array
     lengths = np.array(list(map(len, lists)))
@@ -89,15 +102,6 @@ def kept(rows: pa.Table, stays: np.ndarray) -> pa.Table:
     return pa.table(columns, schema=rows.schema)
 
 
-def stack(tables: Iterable[pa.Table]) -> pa.Table:
-    """The tables one after another, as one."""
-    rows = pa.concat_tables([SCHEMA.empty_table(), *tables])
-    for name, default in _NEVER_MISSING.items():
-        if rows[name].null_count:
-            rows = with_column(rows, name, rows[name].fill_null(default))
-    return rows
-
-
 def with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return rows.set_column(SCHEMA.get_field_index(name), name, values)
 
@@ -120,6 +124,13 @@ def picked(rows: pa.Table, names: list[str], wanted: Any = None) -> pd.DataFrame
 
 def is_among(column: pa.ChunkedArray, *values: str) -> np.ndarray:
     return np.asarray(pc.is_in(column, pa.array(values)).to_numpy())
+
+
+def is_like(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Which values hold a match of a regular expression. Each distinct one is searched once."""
+    values = column.unique()
+    matching = values.filter(pc.match_substring_regex(values, pattern))
+    return np.asarray(pc.is_in(column, matching).to_numpy())
 
 
 def codes(column: pa.ChunkedArray) -> np.ndarray:

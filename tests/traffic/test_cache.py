@@ -178,7 +178,7 @@ def test_a_full_disk_or_an_impossible_folder_costs_only_time(logs, cache_folder,
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", full)
+        patch.setattr(Path, "replace", full)
         assert_as_fresh(logs)
     assert not entries(cache_folder)
     monkeypatch.setenv("LABKIT_CACHE", str(logs / "0.jsonl" / "below-a-file"))
