@@ -30,10 +30,12 @@ from .analysis.quirks import (
     rate_limit_headers as rate_limit_headers,
 )
 from .analysis.retries import (
-    Workload as Workload,
-    compare_policies as compare_policies,
     rerun_or_prefill as rerun_or_prefill,
     retried_requests as retried_requests,
+)
+from .analysis.retry_simulation import (
+    Workload as Workload,
+    compare_policies as compare_policies,
     retry_policies as retry_policies,
     simulate_retries as simulate_retries,
 )

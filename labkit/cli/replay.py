@@ -5,12 +5,12 @@ import click
 
 from labkit.cli._shared import port_option, sources_argument
 from labkit.records.words import count
-from labkit.transport.faults import IN_BODY, OTHERS, REFUSALS
+from labkit.transport.faults import NAMES
 
 _SECONDS = click.FloatRange(0)
 
 
-@click.command(epilog=f"Faults: {', '.join(OTHERS + REFUSALS + IN_BODY)}, or a status such as 503.")
+@click.command(epilog=f"Faults: {', '.join(NAMES)}, or a status such as 503.")
 @sources_argument
 @click.option("--speed", default=1.0, help="How many times faster to reply; inf for no waiting.")
 @click.option(

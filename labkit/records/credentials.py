@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ from labkit.records import Call
 from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS
 from labkit.records.call import Headers
 from labkit.records.jsontext import loads
-from labkit.records.masking import mask_bytes, mask_secrets as mask_secrets, mask_stream
+from labkit.records.masking import mask_bytes, mask_secrets, mask_stream
 
 REDACTED = "REDACTED"
 _PLAIN_PARAMETERS = {"alt", "$alt", "api-version", "beta", "stream"}
@@ -57,7 +57,7 @@ _MOST_PARTS = 100_000
 
 def for_recording(call: Call) -> Call:
     """A copy that is safe to store: also without the keys in its prompt, its reply and its path."""
-    secrets = _secrets(call, _in_body(call.request))
+    secrets = _secrets(call)
 
     def mask(data: bytes) -> bytes:
         return _mask(mask_bytes(data), secrets)
@@ -95,9 +95,12 @@ def without_credentials(call: Call) -> Call:
 
     Bodies keep their length, so their chunks still fit.
     """
-    sent = _in_body(call.request)
-    secrets, body, reply = _secrets(call, sent), call.body, call.reply
-    sent = [value for value in sent if len(value) >= _SHORTEST_IN_ERRORS and value.strip("*")]
+    secrets, body, reply = _secrets(call), call.body, call.reply
+    sent = {
+        value
+        for value in _in_body(call.request)
+        if len(value) >= _SHORTEST_IN_ERRORS and value.strip("*")
+    }
     if body and ((call.status or 0) >= 300 or reply.error):
         body = _mask_error(body, call)
     if reply.error:
@@ -123,22 +126,25 @@ def masked(text: str, call: Call) -> str:
 
 def _mask_error(data: bytes, call: Call) -> bytes:
     """Mask an error's text. Errors quote what was sent, so shorter values count as secrets here."""
-    data = _mask(data, _secrets(call, _in_body(call.request)), _SHORTEST_IN_ERRORS)
-    unknown = _spellings([call.request_headers[name] for name in _unknown_headers(call)])
+    data = _mask(data, _secrets(call), _SHORTEST_IN_ERRORS)
+    unknown = _spellings(_unknown_headers(call).values())
     return _mask(data, unknown + _KEY_SHAPE.findall(data))
 
 
-def _unknown_headers(call: Call) -> list[str]:
-    return [name for name in call.request_headers if not _is_plain_header(name)]
+def _unknown_headers(call: Call) -> Headers:
+    return {name: text for name, text in call.request_headers.items() if not _is_plain_header(name)}
 
 
-def _secrets(call: Call, in_body: list[str]) -> list[bytes]:
-    found = _clean_url(call.url or "")[1] + in_body
-    for name in _unknown_headers(call):  # a gateway's settings, as JSON or as that in base64
-        found += _in_body(settings := call.request_headers[name].encode(errors="replace"))
+def _secrets(call: Call) -> list[bytes]:
+    """Every spelling of each credential in the request's URL, body and headers."""
+    found = _clean_url(call.url or "")[1] + _in_body(call.request)
+    for name, value in _unknown_headers(call).items():
+        if _is_secret(name):
+            found.append(value)
+        settings = value.encode(errors="replace")  # a gateway's, as JSON or as that in base64
+        found += _in_body(settings)
         with suppress(ValueError):
             found += _in_body(base64.b64decode(settings + b"=="))
-    found += [call.request_headers[name] for name in _unknown_headers(call) if _is_secret(name)]
     return _spellings(found + _secret_fields(call.request or b""))
 
 
@@ -154,20 +160,19 @@ def _in_body(request: bytes | None) -> list[str]:
     return list(_credentials_in(loads(request or b"")))
 
 
-def _masked_in_place(body: bytes, values: list[str]) -> bytes:
+def _masked_in_place(body: bytes, values: set[str]) -> bytes:
     """Stars for each value, however short or escaped, where it stands as a field's whole text."""
-    wanted = set(values)
 
     def field(match: re.Match[bytes]) -> bytes:
         if match[1] or len(match[0]) > _LONGEST:  # a field's name, or content
             return match[0]
         text = loads(match[0])
-        if text in wanted:
+        if text in values:
             return b'"' + b"*" * (len(match[0]) - 2) + b'"'
         parts = _clean_url(text)[1] if isinstance(text, str) and "://" in text[:12] else []
-        return _mask(match[0], _spellings([part for part in parts if part in wanted]), 4)
+        return _mask(match[0], _spellings(values.intersection(parts)), 4)
 
-    return _JSON_TEXT.sub(field, body) if wanted else body
+    return _JSON_TEXT.sub(field, body) if values else body
 
 
 def _clean_url(url: str) -> tuple[str, list[str]]:
@@ -185,7 +190,7 @@ def _clean_url(url: str) -> tuple[str, list[str]]:
     return path + _PARAMETER.sub(parameter, query), found
 
 
-def _clean_headers(headers: Headers, hidden: list[str], secrets: list[bytes]) -> Headers:
+def _clean_headers(headers: Headers, hidden: Container[str], secrets: list[bytes]) -> Headers:
     cleaned = {}
     for name, value in headers.items():
         shown = _clean_url(value)[0] if name.lower().endswith("location") else value
@@ -193,7 +198,7 @@ def _clean_headers(headers: Headers, hidden: list[str], secrets: list[bytes]) ->
     return cleaned
 
 
-def _spellings(values: list[str]) -> list[bytes]:
+def _spellings(values: Iterable[str]) -> list[bytes]:
     """Each way that the secret inside a value such as `Bearer x` or `a=x; b=y` may be echoed."""
     words = set()
     for value in values:

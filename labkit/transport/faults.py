@@ -33,7 +33,12 @@ REFUSALS = (
 )
 IN_BODY = ("stall", "keepalive", "cut", "truncate", "error")
 OTHERS = ("ok", "hang", "reset", "garbage")
-_SPELLING = re.compile(r"([\w-]+)(?:@(0|1|0?\.\d+|1\.0+))?(?::([1-9]\d{0,4}))?")
+NAMES = OTHERS + REFUSALS + IN_BODY
+_SPELLING = re.compile(
+    rf"({'|'.join(NAMES)}|[45]\d\d)"
+    r"(?:@(0|1|0?\.\d+|1\.0+))?"  # the share
+    r"(?::([1-9]\d{0,4}))?"  # how many times
+)
 
 _SHAPES = read_toml(bundled("data", "faults.toml"))
 
@@ -42,24 +47,17 @@ class Fault(NamedTuple):
     name: str = "ok"
     share: float = 0.5  # of the events, which go out before a fault inside the body
 
-    @property
-    def refuses(self) -> bool:
-        return self.name in REFUSALS or bool(re.fullmatch(r"[45]\d\d", self.name))
-
 
 def read_faults(words: str | Iterable[str]) -> list[Fault]:
     """One fault for each request to come, from words such as `429-ms:2,ok,cut@0.25`."""
     faults = []
     text = words if isinstance(words, str) else ",".join(map(str, words))
     for word in text.lower().replace(",", " ").split():
-        found = _SPELLING.fullmatch(word)
-        fault = Fault(found[1], float(found[2] or 0.5)) if found else Fault("")
-        if not found or not (fault.refuses or fault.name in IN_BODY + OTHERS):
-            known = ", ".join(OTHERS + REFUSALS + IN_BODY)
-            raise LabkitError(
-                f"unknown fault {word!r}: write NAME[@SHARE][:TIMES]; NAME is a status or {known}"
-            )
-        faults += [fault] * int(found[3] or 1)
+        if not (found := _SPELLING.fullmatch(word)):
+            advice = f"write NAME[@SHARE][:TIMES]; NAME is a status or {', '.join(NAMES)}"
+            raise LabkitError(f"unknown fault {word!r}: {advice}")
+        name, share, times = found.groups()
+        faults += [Fault(name, float(share or 0.5))] * int(times or 1)
     return faults
 
 

@@ -19,6 +19,7 @@ from labkit.records.private import StrPath
 from labkit.traffic import load
 from labkit.transport.faults import (
     IN_BODY,
+    OTHERS,
     Fault,
     breaking_point,
     error_event,
@@ -109,7 +110,7 @@ class Replay(Server):
             raise Refusal(404, str(error)) from None
         self.requests += 1
         fault = Fault("429-bare") if self._in_flight >= self._cap else next(self._faults, Fault())
-        if fault.refuses:
+        if fault.name not in IN_BODY + OTHERS:
             return await exchange.respond(*refusal(fault.name, wanted.protocol, self._retry_after))
         if fault.name == "garbage":
             return await exchange.respond(200, {"content-type": "application/json"}, b"<html>")

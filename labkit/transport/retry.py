@@ -1,19 +1,14 @@
 """Whether to try a failed request again, and when. The client and the simulation both ask here."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from labkit.assemblers.errors import LASTING, TRANSIENT
 from labkit.records import Call, Error, LabkitError
 
 LARGEST_REPEAT = 16 * 2**20  # bytes; an undecodable reply larger than this is not bought again
-_FREEZERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("retries", "never", "should_retry"), frozenset),
-    "budgets": lambda pairs: tuple(sorted(dict(pairs).items())),
-    "jitter": tuple,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,25 +57,31 @@ class RetryPolicy:
 
     def __post_init__(self) -> None:
         # Lists, sets and dicts are natural to pass, and would make the policy unhashable.
-        for name, freeze in _FREEZERS.items():
-            try:
-                object.__setattr__(self, name, freeze(getattr(self, name)))
-            except (TypeError, ValueError):
-                raise LabkitError(f"retry policy: {name} must be a collection") from None
+        try:
+            least, most = self.jitter
+            vars(self).update(
+                retries=frozenset(self.retries),
+                never=frozenset(self.never),
+                should_retry=frozenset(self.should_retry),
+                budgets=tuple(sorted(dict(self.budgets).items())),
+                jitter=(least, most),
+            )
+        except (TypeError, ValueError):
+            problem = "retries, never, should_retry and budgets are collections, and jitter a pair"
+            raise LabkitError(f"retry policy: {problem}") from None
         unknown = self.retries.union(dict(self.budgets)) - TRANSIENT - LASTING
-        jitter = self.jitter
         sizes = (self.base, self.cap, self.added_jitter, self.hint_jitter, self.hint_cap)
         checks = {
             f"{sorted(map(str, unknown))} are not error classes": not unknown,
             "attempts must be at least 1": self.attempts >= 1,
             "times and shares cannot be negative": all(size >= 0 for size in sizes),
-            "jitter is (least, most), from -1 up": len(jitter) == 2
-            and -1 <= jitter[0] <= jitter[1],
+            "jitter is (least, most), from -1 up": -1 <= least <= most,
             "hint is follow, floor or ignore": self.hint in ("follow", "floor", "ignore"),
             "over_cap is stop, shorten or ignore": self.over_cap in ("stop", "shorten", "ignore"),
         }
-        if broken := [rule for rule, holds in checks.items() if not holds]:
-            raise LabkitError(f"retry policy: {'; '.join(broken)}")
+        for rule, holds in checks.items():
+            if not holds:
+                raise LabkitError(f"retry policy: {rule}")
 
 
 DEFAULT_RETRY = RetryPolicy()
