@@ -132,6 +132,8 @@ def _legend_above(axes: Axes, letters: int) -> None:
         handles[value_label(column, name) if column else column_label(name)] = handle
     if len(handles) > 1 or (old and handles):
         widths = [len(name) + 6 for name in handles]
+        if not isinstance(axes.yaxis.get_major_formatter(), ScalarFormatter):
+            letters -= max((len(tick.get_text()) for tick in axes.get_yticklabels()), default=0)
         columns = len(widths) if sum(widths) < letters * 0.9 else letters * 7 // 8 // max(widths)
         place: dict[str, Any] = {
             "loc": "lower left",

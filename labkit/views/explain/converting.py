@@ -98,8 +98,8 @@ def _what_breaks(check: pd.DataFrame, provider: str) -> str:
         )
     if unread:
         said.append(
-            f"Logs and exports do not keep whole requests, so labkit cannot check that {name} "
-            "would accept them. To check, use `labkit record` on a new run."
+            f"For calls from logs or exports, labkit cannot check that {name} would accept them, "
+            "since it lacks the whole request. To check, use `labkit record` on a new run."
         )
     if (of_model & (check["outcome"] == "not checked")).any():
         said.append("The model's context window is not known, so check that your prompts fit.")
