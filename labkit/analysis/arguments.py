@@ -16,6 +16,7 @@ from labkit.converters.requests.normalise import full_name, normalise_schemas
 from labkit.converters.requests.schemas import from_openapi
 from labkit.readers.file import MISSHAPEN
 from labkit.records import Call, LabkitError
+from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS
 from labkit.records.guard import own, quoted
 from labkit.records.jsontext import UNDECODABLE, Json, dig, dumps, objects, parse_arguments, string
 from labkit.records.masking import mask_secrets
@@ -61,7 +62,9 @@ def check_arguments(traffic: Iterable[Call]) -> pd.DataFrame:
         tools = offered.get(string(dig(call.request_json, "previous_response_id")), {}) | tools
         if call.protocol == "responses" and call.reply.id:
             offered[call.reply.id] = tools
-        rows += [(call.source, call.exchange, *row) for row in _checks(call, asked, tools)]
+        for *check, detail, text, schema in _checks(call, asked, tools):
+            shown = mask_secrets(text)
+            rows.append((call.source, call.exchange, *check, own(detail), shown, schema))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
@@ -69,37 +72,27 @@ def _checks(call: Call, asked: Conversation, tools: dict[str, Tool]) -> Iterator
     reply = call.reply
     excuse = _EXCUSES.get(reply.finish)
     for use in reply.tool_calls:
-        tool, text = tools.get(full_name(use.namespace, use.name)), use.raw_arguments
-        shown = mask_secrets(text)
+        offered = tools.get(full_name(use.namespace, use.name))
+        text = use.raw_arguments
         if use.custom:
             verdict = "free text" if use.complete else excuse or "cut stream"
-            yield "tool call", use.name, False, verdict, "", shown, None
+            yield "tool call", use.name, False, verdict, "", text, None
             continue
-        schema = tool.schema if tool else None
-        verdict, detail = _verdict(dumps(use.arguments) if use.arguments == {} else text, schema)
-        if verdict == "not JSON" and excuse:
-            verdict = excuse
-        elif tool is None and tools and not _hides_tools(call):
+        tool = offered or Tool()
+        verdict, detail = _verdict("{}" if use.arguments == {} else text, tool.schema, excuse)
+        if verdict != excuse and tools and not offered and not _hides_tools(call):
             verdict, detail = "unknown tool", "the request offers no tool of this name"
-        yield "tool call", use.name, bool(tool and tool.strict), verdict, own(detail), shown, schema
-    if call.body and not reply.tool_calls and reply.raw_finish in ("tool_calls", "tool_use"):
+        yield "tool call", use.name, bool(tool.strict), verdict, detail, text, tool.schema
+    if reply.tool_calls:
+        return
+    if call.body and reply.raw_finish in ("tool_calls", "tool_use"):
         detail = "the reply ends as a tool call, but holds none"
-        yield "tool call", None, False, "dropped", own(detail), "", None
+        yield "tool call", None, False, "dropped", detail, "", None
     schema = asked.answer_schema
-    answered = not reply.tool_calls and reply.finish != "error" and (reply.text or excuse)
+    answered = reply.finish != "error" and (reply.text or excuse)
     if answered and (schema or asked.answer in ("json_object", "json_schema")):
-        verdict, detail = _verdict(reply.text, schema or {})
-        if verdict == "not JSON" and excuse:
-            verdict = excuse
-        yield (
-            "answer",
-            None,
-            bool(asked.answer_strict),
-            verdict,
-            own(detail),
-            mask_secrets(reply.text),
-            schema,
-        )
+        verdict, detail = _verdict(reply.text, schema or {}, excuse)
+        yield "answer", None, bool(asked.answer_strict), verdict, detail, reply.text, schema
 
 
 def _conversation(call: Call) -> Conversation:
@@ -107,17 +100,14 @@ def _conversation(call: Call) -> Conversation:
     if call.protocol == "bedrock":
         listed = objects(dig(call.request_json, "toolConfig", "tools"))
         specs = objects([each.get("toolSpec") for each in listed])
-        tools = [Tool(str(s.get("name")), schema=dig(s, "inputSchema", "json")) for s in specs]
-        return Conversation(tools=[*tools])
+        return Conversation(
+            tools=[Tool(str(s.get("name")), schema=dig(s, "inputSchema", "json")) for s in specs]
+        )
     request = dict(call.request_json or {})
-    for key in ("messages", "contents", "system", "instructions"):  # they hold no schema
-        if key in request:
-            request[key] = []
-    if call.protocol == "responses" and isinstance(request.get("input"), list):
-        request["input"] = [item for item in objects(request["input"]) if "tools" in item]
+    for key in request.keys() & {*MESSAGE_KEYS, *SYSTEM_KEYS}:  # of these, only added tools matter
+        request[key] = [item for item in objects(request[key]) if "tools" in item]
     with suppress(LabkitError, RecursionError):
-        if request and call.protocol:
-            return _read(dumps(request), call.protocol.replace("ollama", "chat"))
+        return _read(dumps(request), "chat" if call.protocol == "ollama" else call.protocol)
     return Conversation()
 
 
@@ -137,11 +127,12 @@ def _hides_tools(call: Call) -> bool:
     return bool(kinds - {"function"}) or "previous_response_id" in request or searches
 
 
-def _verdict(text: str, schema: Json | None) -> tuple[str, str]:
+def _verdict(text: str, schema: Json | None, excuse: str | None = None) -> tuple[str, str]:
+    """A verdict and its detail. `excuse` is the reason, if any, why the text may be unfinished."""
     try:
         value = json.loads(text, parse_constant=int)
     except UNDECODABLE as error:
-        return "not JSON", str(error)
+        return excuse or "not JSON", str(error)
     if schema is None:
         return "no schema", ""
     # jsonschema takes over a second to import, and logs hold no schemas.

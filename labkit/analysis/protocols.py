@@ -1,16 +1,24 @@
 """One call as each protocol would write it: its tools' places and its input counts."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from labkit.assemblers import assemble
-from labkit.converters.conversation import Message, Node, TextPart, Tool, ToolResult, ToolUse
+from labkit.converters.conversation import (
+    Conversation,
+    Message,
+    Node,
+    TextPart,
+    Tool,
+    ToolResult,
+    ToolUse,
+)
 from labkit.converters.replies import write_reply
 from labkit.converters.requests import FORMATS, convert, read_request
 from labkit.records import Call
+from labkit.records.jsontext import dig
 
 _TYPES: dict[type, str] = {str: "string", dict: "object", list: "array"}
 _INPUT_FIELDS = {
@@ -27,46 +35,41 @@ def tool_positions(call: Call) -> pd.DataFrame:
     `call` is a recorded call that has its request. The table has a row for each part and a column
     for each protocol. The request is converted and read back, so every path is one in a real body.
     """
-    columns = {}
+    table, source = {}, call.protocol or ""
     for protocol in FORMATS:
-        source = call.protocol or ""
         body = convert(call.request or b"", from_protocol=source, to_protocol=protocol).body
-        columns[protocol] = {
-            position: path and f"{path} ({_TYPES.get(type(_at(body, path)), 'other')})"
+        table[protocol] = {
+            position: f"{path} ({_TYPES.get(type(_at(body, path)), 'other')})" if path else None
             for position, path in _paths(read_request(body, protocol)).items()
         }
-    return pd.DataFrame(columns, dtype="str").rename_axis("position")
+    return pd.DataFrame(table, dtype="str").rename_axis("position")
 
 
-def _paths(conversation: Any) -> dict[str, str | None]:
-    def first(kind: type[Node], within: Iterable[Node] = (conversation,)) -> Any:
-        return next((node for top in within for node in top.nodes(kind)), None)
+def _paths(conversation: Conversation) -> dict[str, str | None]:
+    """Where the first of each part stands. For a part that is absent, the path is empty."""
 
-    def path(node: Node | None, *fields: str) -> str | None:
-        paths = node.paths if node else {}
-        return next((paths[field] for field in fields if field in paths), None)
+    def first(kind: type[Node], within: Node = conversation) -> Node:
+        return next(iter(within.nodes(kind)), Node())
 
-    orders = [m for m in conversation.messages if isinstance(m, Message) and m.role != "user"]
-    system = first(TextPart, [*conversation.system, *(m for m in orders if m.role != "assistant")])
-    tool, use, result = first(Tool), first(ToolUse), first(ToolResult)
-    body = result and first(TextPart, [result])
+    messages = [m for m in conversation.nodes(Message) if m.role in ("system", "developer")]
+    system = first(TextPart, Message(parts=conversation.system + messages))
+    tool, use, result = first(Tool).paths, first(ToolUse).paths, first(ToolResult)
     return {
-        "system prompt": system and system.path("text"),
-        "tool name": path(tool, "name"),
-        "tool schema": path(tool, "schema", "openapi"),
-        "call id": path(use, "id"),
-        "called name": path(use, "name"),
-        "arguments": path(use, "raw_arguments", "arguments"),
-        "result carrier": result and result.source,
-        "result link": path(result, "id", "name"),
-        "result body": path(result, "response") or (body and body.path("text")),
+        "system prompt": system.path("text"),
+        "tool name": tool.get("name"),
+        "tool schema": tool.get("schema") or tool.get("openapi"),
+        "call id": use.get("id"),
+        "called name": use.get("name"),
+        "arguments": use.get("raw_arguments") or use.get("arguments"),
+        "result carrier": result.source,
+        "result link": result.paths.get("id") or result.paths.get("name"),
+        "result body": result.paths.get("response") or first(TextPart, result).path("text"),
     }
 
 
 def _at(value: Any, path: str) -> Any:
     for key, index in re.findall(r"([^.[\]]+)|\[(\d+)\]", path):
-        if isinstance(value, dict | list):
-            value = value[int(index)] if index else dict(value).get(key)
+        value = value[int(index)] if index else dig(value, key)
     return value
 
 

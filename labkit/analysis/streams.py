@@ -1,18 +1,28 @@
 """What a client could know at each frame of a stream, and what it would get wrong."""
 
 import json
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
 from labkit.assemblers import frames
-from labkit.records import Call, Delta, Frame, Reply
+from labkit.records import Call, Frame, Reply
 from labkit.records.jsontext import parse_arguments
 from labkit.traffic import calls_of
 
-Fragments = list[tuple[Frame, Delta]]  # the pieces of tool arguments, each with its frame
+
+class Fragment(NamedTuple):
+    """A piece of one tool call's arguments."""
+
+    frame: Frame
+    call: int
+    text: str
+    is_free_text: bool  # a custom tool takes its text as it is
+
+
 Outcome = tuple[int, Frame | None, str]  # the calls obtained; where and why it failed
 
 
@@ -22,16 +32,21 @@ def argument_strategies(call: Call) -> pd.DataFrame:
     There is a row for each `strategy`, with the tool calls that it parsed, the frame and the second
     at which it failed, and `why`.
     """
-    fragments = [(f, d) for f in frames(call) for d in f.deltas if d.kind == "tool" and d.text]
+    custom = {use.name for use in call.reply.tool_calls if use.custom}
+    fragments = [
+        Fragment(frame, delta.part, delta.text, delta.name in custom)
+        for frame in frames(call)
+        for delta in frame.deltas
+        if delta.kind == "tool" and delta.text
+    ]
     strategies = {
         "one shared buffer": _shared_buffer,
         "parse on every fragment": _every_fragment,
         "one buffer per call": _buffer_per_call,
     }
-    free = {use.name for use in call.reply.tool_calls if use.custom}
     rows = []
     for name, strategy in strategies.items() if fragments else ():
-        obtained, frame, why = strategy(fragments, free)
+        obtained, frame, why = strategy(fragments)
         rows.append((name, obtained, frame and frame.index, frame and frame.at, why))
     columns = ["strategy", "calls_parsed", "fails_at_frame", "fails_at_s", "why"]
     return pd.DataFrame(rows, columns=columns).astype(
@@ -50,42 +65,40 @@ def strategy_survival(calls: Iterable[Call]) -> pd.DataFrame:
     return right.agg(streams="size", streams_right="sum", share_right="mean").reset_index()
 
 
-def _parsed(fragments: Fragments, free: set[str]) -> Any:
-    """A custom tool, whose name is in `free`, takes its text as it is."""
-    text = "".join(delta.text for _, delta in fragments)
-    return text if fragments[0][1].name in free else parse_arguments(text)
+def _shared_buffer(fragments: list[Fragment]) -> Outcome:
+    for fragment in fragments:
+        if fragment.call != fragments[0].call:
+            return 0, fragment.frame, "a second call's text lands in the first call's buffer"
+    obtained, frame, _ = _buffer_per_call(fragments)
+    why = "works, because there is only one call" if obtained else "the arguments are not JSON"
+    return obtained, frame, why
 
 
-def _shared_buffer(fragments: Fragments, free: set[str]) -> Outcome:
-    first_call = fragments[0][1].part
-    if mixed := next((frame for frame, delta in fragments if delta.part != first_call), None):
-        return 0, mixed, "a second call's text lands in the first call's buffer"
-    if _parsed(fragments, free) is None:
-        return 0, fragments[-1][0], "the arguments are not JSON"
-    return 1, None, "works, because there is only one call"
-
-
-def _every_fragment(fragments: Fragments, free: set[str]) -> Outcome:
-    obtained, pieces = 0, Counter(delta.part for _, delta in fragments)
-    for frame, delta in fragments:
-        if delta.name in free and pieces[delta.part] > 1:
+def _every_fragment(fragments: list[Fragment]) -> Outcome:
+    obtained, pieces = 0, Counter(fragment.call for fragment in fragments)
+    for frame, call, text, is_free_text in fragments:
+        if is_free_text and pieces[call] > 1:
             return obtained, frame, "this fragment is only a part of the tool's text"
-        if delta.name in free or isinstance(parse_arguments(delta.text), dict):
+        if is_free_text or isinstance(parse_arguments(text), dict):
             obtained += 1
-        elif delta.text.strip():
+        elif text.strip():
             return obtained, frame, "this fragment is not a whole JSON object"
     return obtained, None, "works, because each call came in one piece"
 
 
-def _buffer_per_call(fragments: Fragments, free: set[str]) -> Outcome:
-    buffers: dict[int, Fragments] = {}
+def _buffer_per_call(fragments: list[Fragment]) -> Outcome:
+    buffers = defaultdict[int, list[Fragment]](list)
     for fragment in fragments:
-        buffers.setdefault(fragment[1].part, []).append(fragment)
-    broken = [own[-1][0] for own in buffers.values() if _parsed(own, free) is None]
-    if broken:
-        why = "a call ends without being JSON; the others are kept"
-        return len(buffers) - len(broken), broken[-1], why
-    return len(buffers), None, "works"
+        buffers[fragment.call].append(fragment)
+    obtained, failed_at = 0, None
+    for buffer in buffers.values():
+        text = "".join(fragment.text for fragment in buffer)
+        if buffer[0].is_free_text or parse_arguments(text) is not None:
+            obtained += 1
+        else:
+            failed_at = buffer[-1].frame
+    why = "a call ends without being JSON; the others are kept" if failed_at else "works"
+    return obtained, failed_at, why
 
 
 def tool_head_starts(calls: Iterable[Call]) -> pd.DataFrame:
@@ -114,31 +127,26 @@ def stream_twins(calls: Iterable[Call]) -> pd.DataFrame:
     ways, which says whether the text, reasoning, tool calls and finish are the same. Ids may
     differ.
     """
-    streamed: list[tuple[str, Call]] = []
-    whole: dict[str, Call] = {}
     answered = [call for call in calls_of(calls) if call.request and not call.reply.error]
-    sent_both_ways = len({call.reply.streamed for call in answered}) > 1
-    for call in answered:
-        if sent_both_ways and call.request_json:
-            asked = {k: v for k, v in call.request_json.items() if not k.startswith("stream")}
-            key = json.dumps([call.protocol, call.provider, call.model, asked], sort_keys=True)
-            if call.reply.streamed:
-                streamed.append((key, call))
-            else:
-                whole.setdefault(key, call)
-    rows = [
-        (call.source, call.exchange, len(call.reply.tool_calls), *_same(call.reply, twin.reply))
-        for key, call in streamed
-        if (twin := whole.get(key))
-    ]
-    same = ["same_text", "same_reasoning", "same_tool_calls", "same_finish"]
-    table = pd.DataFrame(rows, columns=["source", "exchange", "tool_calls", *same])
-    return table.assign(identical=table[same].all(axis=1))
+    streamed = [call for call in answered if call.reply.streamed]
+    whole = [call for call in answered if not call.reply.streamed]
+    rows = []
+    if streamed and whole:  # otherwise no request has to be parsed
+        twins = {_request_key(call): call.reply for call in reversed(whole) if call.request_json}
+        for call in streamed:
+            if twin := twins.get(_request_key(call)):
+                same = map(operator.eq, _compared(call.reply), _compared(twin))
+                rows.append((call.source, call.exchange, len(call.reply.tool_calls), *same))
+    verdicts = ["same_text", "same_reasoning", "same_tool_calls", "same_finish"]
+    table = pd.DataFrame(rows, columns=["source", "exchange", "tool_calls", *verdicts])
+    return table.assign(identical=table[verdicts].all(axis=1))
 
 
-def _same(one: Reply, other: Reply) -> list[bool]:
-    def compared(reply: Reply) -> list[object]:
-        tool_calls = [(call.name, call.raw_arguments) for call in reply.tool_calls]
-        return [reply.text, reply.reasoning, tool_calls, reply.finish]
+def _request_key(call: Call) -> str:
+    asked = {k: v for k, v in (call.request_json or {}).items() if not k.startswith("stream")}
+    return json.dumps([call.protocol, call.provider, call.model, asked], sort_keys=True)
 
-    return [a == b for a, b in zip(compared(one), compared(other), strict=True)]
+
+def _compared(reply: Reply) -> list[object]:
+    tool_calls = [(call.name, call.raw_arguments) for call in reply.tool_calls]
+    return [reply.text, reply.reasoning, tool_calls, reply.finish]

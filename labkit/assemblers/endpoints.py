@@ -1,14 +1,12 @@
 """Read the usage of paid calls that have no assembler, such as embeddings and images."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from labkit.assemblers.usage import count, read_usage, total
-from labkit.assemblers.usage_fields import EVENT_KEYS, METRICS, USAGE_KEYS
+from labkit.assemblers.usage import count, read_usage, sum_of, total
+from labkit.assemblers.usage_fields import EVENT_KEYS
 from labkit.records import Reply, Usage
-from labkit.records.jsontext import Json, dig, objects, string
+from labkit.records.jsontext import Json, dig, string
 from labkit.records.resources import bundled, read_toml
 
 FREE, BY_MODEL, UNKNOWN = "free", "by model", "unknown"
@@ -22,58 +20,7 @@ def look_up_path(table: str, path: str) -> Any:
 
 def kind_of_model(model: str | None) -> str:
     """The kind of call that a model's name implies. A text model gives "other"."""
-    name = (model or "").lower()
-    return next(
-        (kind for word, kind in API["model_kinds"].items() if re.search(word, name)), "other"
-    )
-
-
-def _cohere(raw: Json) -> Usage | None:
-    """Cohere charges for `billed_units`, which leave out the tokens that it adds itself."""
-    if "billed_units" not in raw:
-        return None
-    usage = Usage(
-        input_uncached=count(raw, "billed_units.input_tokens"),
-        output=count(raw, "billed_units.output_tokens"),
-        raw=raw,
-    )
-    usage.add_unread(*USAGE_KEYS["cohere"].unread(raw))
-    return usage
-
-
-def _openai(raw: Json) -> Usage | None:
-    """Embeddings and rerankers may state only a total, all of which is input."""
-    only_total = "total_tokens" in raw and not raw.keys() & {"prompt_tokens", "input_tokens"}
-    if only_total and not raw.get("completion_tokens") and not raw.get("output_tokens"):
-        raw = raw | {"prompt_tokens": raw["total_tokens"]}
-    return read_usage("chat", raw)
-
-
-def _gemini(raw: Json) -> Usage | None:
-    """A stored cache states only a total."""
-    return read_usage("gemini", {"promptTokenCount": raw.get("totalTokenCount")} | raw)
-
-
-def _counts_beside_output(event: Json) -> Usage | None:
-    """Titan, Llama, Ollama and Vertex's embeddings put their counts beside the output."""
-    embedded = (
-        count(row, "embeddings.statistics.token_count") for row in objects(event.get("predictions"))
-    )
-    written = (count(row, "tokenCount") for row in objects(event.get("results")))
-    prompt = total(
-        count(event, "inputTextTokenCount", "prompt_token_count", "prompt_eval_count"), *embedded
-    )
-    output = total(count(event, "generation_token_count", "totalOutputTextTokenCount"), *written)
-    return None if prompt is output is None else Usage(input_uncached=prompt, output=output)
-
-
-# Where an event's usage object stands, and how it is read. The first that gives a count is used.
-USAGE_PATHS: list[tuple[str, Callable[[Json], Usage | None]]] = [
-    (METRICS, partial(read_usage, "bedrock")),
-    ("usage delta.usage meta response.meta", _cohere),
-    ("usage result.usage response.usage", _openai),
-    ("usageMetadata", _gemini),
-]
+    return look_up_path("model_kinds", (model or "").lower()) or "other"
 
 
 def reply_in(events: list[Json], kind: str, stated: Usage | None = None) -> Reply:
@@ -100,19 +47,39 @@ def reply_in(events: list[Json], kind: str, stated: Usage | None = None) -> Repl
 def unread_counts_in(events: list[Json]) -> Reply:
     """For an unknown endpoint: a reply that only reports the counts found in it, if any."""
     reply = Reply()
-    reply.add_unread(
-        [path for event in events for path in EVENT_KEYS["unknown_endpoint"].strays(event)]
-    )
+    for event in events:
+        reply.add_unread(EVENT_KEYS["unknown_endpoint"].strays(event))
     return reply
 
 
 def _usage_in(event: Json) -> Usage | None:
-    for paths, read in USAGE_PATHS:
-        for path in paths.split():
+    for protocol, paths in API["usage_objects"].items():
+        for path in paths:
             raw = dig(event, *path.split("."))
-            if isinstance(raw, dict) and (usage := read(raw)):
+            if not isinstance(raw, dict) or (protocol == "cohere" and "billed_units" not in raw):
+                continue
+            if usage := read_usage(protocol, _total_as_input(raw)):
                 return usage
-    return _counts_beside_output(event)
+    # Titan, Llama, Ollama and Vertex's embeddings put their counts beside the output.
+    prompt = total(
+        count(event, "inputTextTokenCount", "prompt_token_count", "prompt_eval_count"),
+        sum_of(event.get("predictions"), "embeddings.statistics.token_count"),
+    )
+    output = total(
+        count(event, "generation_token_count", "totalOutputTextTokenCount"),
+        sum_of(event.get("results"), "tokenCount"),
+    )
+    return None if prompt is output is None else Usage(input_uncached=prompt, output=output)
+
+
+def _total_as_input(raw: Json) -> Json:
+    """Embeddings, rerankers and stored caches may state only a total, all of which is input."""
+    if "totalTokenCount" in raw:
+        return {"promptTokenCount": raw["totalTokenCount"]} | raw
+    has_output = raw.get("completion_tokens") or raw.get("output_tokens")
+    if "total_tokens" in raw and "input_tokens" not in raw and not has_output:
+        return {"prompt_tokens": raw["total_tokens"]} | raw
+    return raw
 
 
 def _add_implied_counts(usage: Usage, kind: str) -> None:

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from labkit.records import Error
-from labkit.records.jsontext import Json, dig, dumps, objects, string
+from labkit.records.jsontext import Json, dig, dumps, mend, objects
 from labkit.records.resources import bundled, read_toml
 
 TRANSIENT = frozenset(
@@ -73,9 +73,10 @@ def _kind(status: int, codes: list[str], message: str) -> str:
 
 
 def _message(error: Json) -> str:
-    keys = ("message", "Message", "detail", "error")
-    value = next((error[key] for key in keys if error.get(key)), "")
-    return (string(value if isinstance(value, str) else dumps(value)) or "")[:4000]
+    for key in ("message", "Message", "detail", "error"):
+        if value := error.get(key):
+            return mend(value if isinstance(value, str) else dumps(value))[:4000]
+    return ""
 
 
 def _codes(error: Json, wait: float | None) -> list[str]:
@@ -88,8 +89,8 @@ def _codes(error: Json, wait: float | None) -> list[str]:
         for violation in objects(detail.get("violations")):
             if re.search("PerDay|Daily", str(violation.get("quotaId"))):
                 found.append("daily_quota")
-    codes = [string(str(code).lower()) for code in found if isinstance(code, str | int)]
-    return [code for code in codes if code and code != "error"]
+    codes = [mend(str(code).lower()) for code in found if isinstance(code, str | int)]
+    return [code for code in codes if code not in ("", "error")]
 
 
 def forbids_retry(headers: Mapping[str, str]) -> bool:

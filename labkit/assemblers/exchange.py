@@ -17,10 +17,11 @@ from labkit.assemblers.endpoints import (
     unread_counts_in,
 )
 from labkit.assemblers.errors import classify, failure, forbids_retry, retry_after
-from labkit.assemblers.framing import STRAY, Framer, split_events
+from labkit.assemblers.framing import STRAY, split_events
 from labkit.assemblers.stream import assemble
 from labkit.assemblers.usage import read_usage
 from labkit.records import Call, Opaque, Protocol, Reply, Usage
+from labkit.records.block import MESSAGE_KEYS
 from labkit.records.jsontext import Json, dig, loads, objects, string
 from labkit.records.masking import mask_secrets
 
@@ -38,11 +39,10 @@ _MODEL_IN_PATH = re.compile(
     r"/model/(.+)/(?:converse|invoke)[-\w]*$|/models/([^:]+):\w+$|/deployments/([^/]+)/"
     r"|/(?:ai/run|workers-ai)/(@.+)"
 )
-_ANTHROPIC_EVENT = re.compile(r"message(_start|_delta|_stop)?|content_block_\w+")
-_INTERACTION_EVENT = re.compile(r"(interaction|step)\.")
+_ANTHROPIC_EVENT = re.compile(r"message_(start|delta|stop)|content_block_\w+")
 _GEMINI_KEYS = {"candidates", "promptFeedback", "usageMetadata"}
 _BEDROCK_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "messageStop"}
-_SNIFF_BYTES = 16_384  # read at a time, until an event shows the protocol
+_OPENING_BYTES = 16_384  # of a response, which nearly always show its protocol
 _CONNECTION_ERRORS = {
     "client_disconnect": ("cancelled", "the client went away"),
     "timeout": ("network", "the call timed out"),
@@ -134,13 +134,7 @@ def _protocol(call: Call, path: str) -> Protocol | None:
     request = call.request_json or {}
     if not _CLOUD_WRAPPERS.search(path):
         by_path = protocol_of_path(path)
-        has_prompt = not request or request.keys() & {
-            "model",
-            "messages",
-            "contents",
-            "prompt",
-            "input",
-        }
+        has_prompt = not request or request.keys() & {"model", *MESSAGE_KEYS}
         return by_path if has_prompt or by_path in ("gemini", "bedrock") else None
     if "messages" not in request:
         return None
@@ -151,12 +145,8 @@ def _protocol(call: Call, path: str) -> Protocol | None:
 
 def protocol_of_body(body: bytes) -> Protocol | None:
     """The protocol of a response, from the first event that shows it."""
-    framer = Framer()
-    for start in [*range(0, len(body), _SNIFF_BYTES), None]:
-        events = (
-            framer.close() if start is None else framer.feed(body[start : start + _SNIFF_BYTES])
-        )
-        for name, data in events:
+    for sample in (body[:_OPENING_BYTES], body):
+        for name, data in split_events(sample):
             if name.decode(errors="replace") in _BEDROCK_EVENTS:
                 return "bedrock"
             if found := protocol_of_event(loads(data)):
@@ -166,25 +156,29 @@ def protocol_of_body(body: bytes) -> Protocol | None:
 
 def protocol_of_event(event: Any) -> Protocol | None:
     """The protocol of one decoded event or whole response."""
-    if not isinstance(event, dict):
-        return None
-    kind, inner = str(event.get("type")), event.get("response")
-    if isinstance(event.get("choices"), list):
-        return "chat"
-    if kind.startswith("response.") or event.get("object") == "response":
-        return "responses"
-    if event.get("object") == "interaction" or _INTERACTION_EVENT.match(
-        str(event.get("event_type"))
-    ):
-        return "interactions"
-    if _ANTHROPIC_EVENT.fullmatch(kind) and (kind != "message" or "stop_reason" in event):
-        return "anthropic"
-    if _GEMINI_KEYS & (inner if isinstance(inner, dict) else event).keys():
-        return None if event.keys() & {"embedding", "embeddings", "expireTime"} else "gemini"
-    if isinstance(event.get("done"), bool) and event.keys() & {"message", "response"}:
-        return "ollama"
-    if event.keys() & _BEDROCK_EVENTS or ("stopReason" in event and "output" in event):
-        return "bedrock"
+    match event:
+        case {"choices": list()}:
+            return "chat"
+        case {"object": "response"}:
+            return "responses"
+        case {"type": str(kind)} if kind.startswith("response."):
+            return "responses"
+        case {"object": "interaction"}:
+            return "interactions"
+        case {"event_type": str(kind)} if kind.startswith(("interaction.", "step.")):
+            return "interactions"
+        case {"type": "message", "stop_reason": _}:
+            return "anthropic"
+        case {"type": str(kind)} if _ANTHROPIC_EVENT.fullmatch(kind):
+            return "anthropic"
+        case {"response": dict(inner)} | dict(inner) if _GEMINI_KEYS & inner.keys():
+            return None if event.keys() & {"embedding", "embeddings", "expireTime"} else "gemini"
+        case {"done": bool(), "message": _} | {"done": bool(), "response": _}:
+            return "ollama"
+        case {"stopReason": _, "output": _}:
+            return "bedrock"
+        case dict() if _BEDROCK_EVENTS & event.keys():
+            return "bedrock"
     return None
 
 
@@ -217,10 +211,8 @@ def _polled_reply(call: Call) -> Reply:
 
 def _usage_in_headers(call: Call) -> Usage | None:
     """Bedrock counts the tokens of every model, whatever the model's own body holds."""
-    if "x-amzn-bedrock-input-token-count" not in call.headers:
-        return None
     stated = {key: call.headers.get(name) for key, name in API["bedrock_headers"].items()}
-    return read_usage("bedrock", stated)
+    return read_usage("bedrock", stated) if stated["inputTokens"] else None
 
 
 def _failure(call: Call) -> Reply | None:

@@ -7,6 +7,7 @@ import base64
 import re
 import struct
 from codecs import BOM_UTF8
+from typing import Any
 
 from labkit.records.jsontext import dig, loads
 
@@ -14,12 +15,17 @@ Event = tuple[bytes, bytes]  # name, data
 COMMENT, STRAY, DONE = b"comment", b"stray", b"[DONE]"
 
 
-class ServerSentEvents:
-    """Server-sent events, including the malformed ones that some servers send."""
+class _Buffered:
+    """A framing. `feed` returns the events that a chunk completes, and `close` any that is left."""
 
     def __init__(self) -> None:
-        self._pending = bytearray()
-        self._after_cr = False
+        self._pending = bytearray()  # what has come since the last whole event
+
+
+class ServerSentEvents(_Buffered):
+    """Server-sent events, including the malformed ones that some servers send."""
+
+    _after_cr = False
 
     def feed(self, chunk: bytes) -> list[Event]:
         if self._after_cr:
@@ -67,16 +73,17 @@ def _events_of_block(block: bytes) -> list[Event]:
         if key in (b"data", b"event") and len(data) == 1 and _is_whole(data[0]):
             events.append((name, data.pop()))  # the blank line between two events was lost
             name = b""
-        if key == b"data":
-            data.append(value)
-        elif key == b"event":
-            name = value
-        elif key == b"error":  # older llama.cpp
-            events.append((key, value))
-        elif line.startswith(b":"):
-            events.append((COMMENT, value))
-        elif line.strip() and key not in (b"id", b"retry"):
-            events.append((STRAY, line))
+        match key:
+            case b"data":
+                data.append(value)
+            case b"event":
+                name = value
+            case b"error":  # older llama.cpp
+                events.append((key, value))
+            case b"id" | b"retry":
+                pass
+            case _ if line.strip():
+                events.append((STRAY, line) if key else (COMMENT, value))
     if any(data):
         events.append((name, b"\n".join(data)))
     return events
@@ -86,12 +93,10 @@ def _is_whole(data: bytes) -> bool:
     return data == DONE or isinstance(loads(data), dict)
 
 
-class JsonLines:
+class JsonLines(_Buffered):
     """One event a line or, when the first line is not whole, one document."""
 
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._by_line: bool | None = None
+    _by_line: bool | None = None  # None until the first line has come
 
     def feed(self, chunk: bytes) -> list[Event]:
         self._pending += chunk
@@ -102,58 +107,52 @@ class JsonLines:
         if not self._by_line:
             return []
         self._pending = bytearray(rest)
-        return [(b"", line.strip()) for line in lines if line.strip()]
+        return _unnamed(lines)
 
     def close(self) -> list[Event]:
         rest = bytes(self._pending).strip()
-        if rest and not _is_whole(rest):
-            lines = [line for line in rest.splitlines() if line.strip()]
-            if any(line.startswith(b"{") and _is_whole(line) for line in lines):
-                return [(b"", line) for line in lines]  # a damaged line costs no other
-        return [(b"", rest)] if rest else []
+        lines = [] if _is_whole(rest) else rest.splitlines()
+        if any(line.startswith(b"{") and _is_whole(line) for line in lines):
+            return _unnamed(lines)  # a damaged line costs no other
+        return _unnamed([rest])
 
 
-class JsonArray:
+def _unnamed(documents: list[bytes]) -> list[Event]:
+    return [(b"", data) for data in map(bytes.strip, documents) if data]
+
+
+class JsonArray(_Buffered):
     """Gemini's stream without `alt=sse`: one array whose elements arrive over time."""
 
     _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|["{}]', re.DOTALL)
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._scanned = self._depth = 0
+    _scanned = _depth = 0
 
     def feed(self, chunk: bytes) -> list[Event]:
         self._pending += chunk
-        events: list[Event] = []
-        start = 0
+        elements = []
         while token := self._TOKEN.search(self._pending, self._scanned):
-            if token[0] == b'"':  # the string has not ended yet
+            text = token[0]
+            if text == b'"':  # the string has not ended yet
                 break
             self._scanned = token.end()
-            if token[0] == b"{":
+            if text == b"{":
                 self._depth += 1
-            elif token[0] == b"}" and self._depth:
+            elif text == b"}" and self._depth:
                 self._depth -= 1
                 if not self._depth:
-                    element = bytes(self._pending[start : token.end()])
-                    events.append((b"", element[element.index(b"{") :]))
-                    start = token.end()
-        del self._pending[:start]
-        self._scanned -= start
-        return events
+                    elements.append(bytes(self._pending[self._pending.index(b"{") : self._scanned]))
+                    del self._pending[: self._scanned]
+                    self._scanned = 0
+        return _unnamed(elements)
 
     def close(self) -> list[Event]:
-        rest = bytes(self._pending).strip(b"[], \t\r\n")
-        return [(b"", rest)] if rest else []
+        return _unnamed([bytes(self._pending).strip(b"[], \t\r\n")])
 
 
-class AwsEventStream:
+class AwsEventStream(_Buffered):
     """Bedrock's binary messages. Checksums go unchecked, since cassette filters break them."""
 
     _NAME = re.compile(rb":(?:event-type|exception-type|error-code)\x07(..)", re.DOTALL)
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
         self._pending += chunk
@@ -181,35 +180,31 @@ class AwsEventStream:
         return [(STRAY, bytes(self._pending))] if self._pending else []
 
 
+_BY_FIRST_BYTE = {b"{": JsonLines, b"[": JsonArray, b"\0": AwsEventStream, b"\1": AwsEventStream}
+
+
 class Framer:
     """Picks the framing from the first bytes, since content types are often wrong or absent."""
 
-    def __init__(self) -> None:
-        self._head = b""
-        self._inner: ServerSentEvents | JsonLines | JsonArray | AwsEventStream | None = None
+    _head = b""
+    _framing: Any = None
 
     @property
     def is_json(self) -> bool:
         """Whether the body is bare JSON, which may be a whole response and no stream at all."""
-        return isinstance(self._inner, JsonLines | JsonArray)
+        return isinstance(self._framing, JsonLines | JsonArray)
 
     def feed(self, chunk: bytes) -> list[Event]:
-        if not chunk:
-            return []
-        if self._inner is None:
+        if not self._framing:
             self._head += chunk
-            chunk = self._head.removeprefix(BOM_UTF8)
-            if BOM_UTF8.startswith(self._head) or chunk.isspace():
+            chunk = self._head.removeprefix(BOM_UTF8).lstrip()
+            if not chunk or BOM_UTF8.startswith(self._head):
                 return []
-            first = chunk.lstrip()[:1]
-            if first in b"{[":
-                self._inner, chunk = JsonLines() if first == b"{" else JsonArray(), chunk.lstrip()
-            else:
-                self._inner = AwsEventStream() if first in b"\0\1" else ServerSentEvents()
-        return self._inner.feed(chunk)
+            self._framing = _BY_FIRST_BYTE.get(chunk[:1], ServerSentEvents)()
+        return self._framing.feed(chunk) if chunk else []
 
     def close(self) -> list[Event]:
-        return self._inner.close() if self._inner else []
+        return self._framing.close() if self._framing else []
 
 
 def split_events(body: bytes) -> list[Event]:

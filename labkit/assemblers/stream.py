@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from labkit.assemblers.errors import failure
-from labkit.assemblers.framing import Event, Framer
+from labkit.assemblers.framing import Event
 from labkit.assemblers.protocols import ASSEMBLERS
-from labkit.assemblers.protocols.base import Assembler, Log, PartDraft
+from labkit.assemblers.protocols.base import Assembler, Log, PartBuffer
 from labkit.records import Call, Delta, Frame, LabkitError, Protocol, Reply
 from labkit.records.jsontext import mend, parse_arguments
 
@@ -16,29 +15,16 @@ def assemble(body: bytes, protocol: Protocol) -> Reply:
     `protocol` is "chat", "responses", "anthropic", "gemini", "interactions", "ollama" or "bedrock".
     The result is a `Reply`, with its text, tool calls, finish reason and usage.
     """
-    framer, assembler = Framer(), _assembler(protocol)()
-    assembler.feed(framer.feed(body.encode() if isinstance(body, str) else bytes(body)))
-    assembler.feed(framer.close())
-    return _final_reply(assembler, framer)
+    assembler = _assembler_for(protocol)
+    assembler.feed(assembler.framer.feed(body.encode() if isinstance(body, str) else body))
+    assembler.feed(assembler.framer.close())
+    return assembler.reply()
 
 
-def _assembler(protocol: Protocol) -> type[Assembler]:
+def _assembler_for(protocol: Protocol) -> Assembler:
     if protocol not in ASSEMBLERS:
         raise LabkitError(f"unknown protocol {protocol!r}; use one of {', '.join(ASSEMBLERS)}")
-    return ASSEMBLERS[protocol]
-
-
-def _final_reply(assembler: Assembler, framer: Framer) -> Reply:
-    """The assembler's reply, or an error if nothing in the body belonged to its protocol."""
-    reply = assembler.reply()
-    if framer.is_json and assembler.frame == 0 and (assembler.ended or assembler.failure):
-        reply.streamed = False
-    understood = assembler.decoded > len(assembler.unknown) or reply.parts or assembler.failure
-    not_a_stream = framer.is_json or "stray-line" in assembler.notes or assembler.unknown
-    if not understood and not_a_stream and not assembler.ended:
-        reply.finish, reply.streamed = "error", False
-        reply.error = failure("billed_decode", f"the body is no {assembler.protocol} response")
-    return reply
+    return ASSEMBLERS[protocol]()
 
 
 class Stream:
@@ -49,25 +35,25 @@ class Stream:
     """
 
     def __init__(self, protocol: Protocol) -> None:
+        self._assembler = _assembler_for(protocol)
         self._log: Log = []
-        self._framer = Framer()
-        self._assembler = _assembler(protocol)(self._log)
-        self._numbers: dict[PartDraft, int] = {}  # in the order in which the parts began
-        self._unfinished: dict[int, PartDraft] = {}  # tool calls, by number
+        self._assembler.log = self._log
+        self._numbers: dict[PartBuffer, int] = {}  # in the order in which they began
+        self._open_calls: list[PartBuffer] = []  # whose arguments are not yet known to be whole
         self._at: float | None = None
 
     def feed(self, chunk: bytes, at: float | None = None) -> list[Frame]:
         """The frames that this chunk completes; `at` is when it arrived."""
         self._at = at
-        return [self._frame(event) for event in self._framer.feed(chunk)]
+        return [self._frame(event) for event in self._assembler.framer.feed(chunk)]
 
     def close(self) -> list[Frame]:
         """The last frame, when the body ended without closing it. Call it once."""
-        return [self._frame(event) for event in self._framer.close()]
+        return [self._frame(event) for event in self._assembler.framer.close()]
 
     def reply(self) -> Reply:
         """The reply so far."""
-        return _final_reply(self._assembler, self._framer)
+        return self._assembler.reply()
 
     def _frame(self, event: Event) -> Frame:
         assembler = self._assembler
@@ -81,30 +67,30 @@ class Stream:
 
     def _deltas(self) -> tuple[Delta, ...]:
         """What the last event added to each part, and which tool calls it completed."""
-        added: dict[int, Delta] = {}
-        for draft, piece in self._log:
-            is_new = draft not in self._numbers
-            if is_new and draft not in reversed(self._assembler.drafts):
-                continue  # the assembler has already discarded it
-            number = self._numbers.setdefault(draft, len(self._numbers))
-            if is_new and draft.kind == "tool":
-                self._unfinished[number] = draft
-            if piece or (is_new and draft.kind in ("tool", "other")):
-                delta = Delta(draft.kind, number, "", draft.name or None)
-                added.setdefault(number, delta).text += piece
+        added: dict[PartBuffer, Delta] = {}
+        for part, piece in self._log:
+            is_new = part not in self._numbers
+            if is_new:
+                if part not in reversed(self._assembler.buffers):
+                    continue  # the assembler has already discarded it
+                self._numbers[part] = len(self._numbers)
+                if part.kind == "tool":
+                    self._open_calls.append(part)
+            if piece or (is_new and part.kind in ("tool", "other")):
+                added.setdefault(part, self._empty_delta(part)).text += mend(piece)
         self._log.clear()
-        for number, draft in list(self._unfinished.items()):
-            closes = number in added and added[number].text.rstrip().endswith("}")
-            if draft.done or (closes and not draft.custom):
-                text = draft.text
-                if draft.custom or not text or parse_arguments(text) is not None:
-                    added.setdefault(number, Delta("tool", number, "", draft.name)).completes = True
-                    del self._unfinished[number]
-                elif draft.done:
-                    del self._unfinished[number]
-        for delta in added.values():
-            delta.text = mend(delta.text)
+        for call in self._open_calls.copy():
+            closes = call in added and added[call].text.rstrip().endswith("}")
+            if call.done or (closes and not call.custom):
+                is_whole = call.custom or parse_arguments(call.text or "{}") is not None
+                if is_whole:
+                    added.setdefault(call, self._empty_delta(call)).completes = True
+                if is_whole or call.done:
+                    self._open_calls.remove(call)
         return tuple(added.values())
+
+    def _empty_delta(self, part: PartBuffer) -> Delta:
+        return Delta(part.kind, self._numbers[part], "", part.name or None)
 
 
 def frames(call: Call) -> Iterator[Frame]:

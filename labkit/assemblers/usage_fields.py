@@ -5,19 +5,17 @@ from labkit.records.resources import bundled, read_toml
 
 METRICS = "amazon-bedrock-invocationMetrics"  # Bedrock adds this key to any model's last event
 
+_TABLES = read_toml(bundled("data", "usage-fields.toml"))
+for _section in (_TABLES["counts"], _TABLES["usage"]):
+    _section["responses"] = _section["chat"]
 
-def _known(table: dict[str, list[str]]) -> KnownFields:
-    return KnownFields(" ".join(table.get("used", [])), " ".join(table.get("ignored", [])))
-
-
-_FIELDS = read_toml(bundled("data", "usage-fields.toml"))
-# Each path in an OpenAI usage object, with labkit's name for the count that it holds.
-OPENAI_COUNTS = {
-    path: name
-    for name, patterns in _FIELDS["openai_counts"].items()
-    for path in expand(" ".join(patterns))
+# By protocol, the field of `Usage` that each path in a usage object fills.
+COUNT_PATHS = {
+    protocol: {path: name for name, patterns in table.items() for path in expand(patterns)}
+    for protocol, table in _TABLES["counts"].items()
 }
-_FIELDS["usage"]["chat"]["used"] += OPENAI_COUNTS
-USAGE_KEYS = {name: _known(table) for name, table in _FIELDS["usage"].items()}
-USAGE_KEYS["responses"] = USAGE_KEYS["chat"]
-EVENT_KEYS = {name: _known(table) for name, table in _FIELDS["event"].items()}
+USAGE_KEYS = {
+    protocol: KnownFields(" ".join([table["used"], *COUNT_PATHS[protocol]]), table["ignored"])
+    for protocol, table in _TABLES["usage"].items()
+}
+EVENT_KEYS = {protocol: KnownFields(**table) for protocol, table in _TABLES["event"].items()}

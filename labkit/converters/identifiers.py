@@ -10,7 +10,7 @@ from labkit.records.jsontext import Json
 
 def key_in(holder: Json, key: str) -> str:
     """Gemini takes each camelCase key in snake_case too: the spelling that `holder` uses."""
-    return _snake(key) if key not in holder and _snake(key) in holder else key
+    return snake if key not in holder and (snake := _snake(key)) in holder else key
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from labkit.converters.conversation import Effort
 from labkit.records import LabkitError, Protocol
@@ -82,8 +82,8 @@ class Provider(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     aliases: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     dialect: Dialect = Dialect()
-    quirks: dict[str, str] = field(default_factory=dict)  # dialect field -> quirk id
-    models: dict[str, Json] = field(default_factory=dict)  # pattern -> dialect fields
+    quirks: dict[str, str] = {}  # dialect field -> quirk id
+    models: dict[str, Json] = {}  # pattern -> dialect fields
 
     def protocol_for(self, protocol: str | None) -> str:
         """The protocol that a request moves to: the one it has, if that is the provider's own."""

@@ -47,45 +47,44 @@ class Anthropic(Assembler):
         self.by_key[event.index].pieces.append(event.delta.text)
         return True
 
-    def handle(self, event: Json, name: bytes) -> None:
-        kind = event.get("type") or name.decode()
-        if kind == "content_block_delta":
-            self._delta(event, event["delta"])
-        elif kind == "content_block_start":
-            self._block(event.get("index"), event["content_block"])
-        elif kind == "content_block_stop":
-            self._stop(event.get("index"))
-        elif kind == "message_start":
-            self.begin(event["message"].get("id"))
-            self._message(event["message"])
-        elif kind == "message_delta":
-            self._stop_and_usage(event | (event.get("delta") or {}))
-        elif kind == "message_stop":
-            self.ended = self.raw_finish is not None
-        elif kind == "error" or event.get("error"):
-            self.failure = event
-        elif kind == "message" or (not kind and "content" in event):
-            self.whole = True
-            self._message(event)
-        elif kind not in IGNORED:
-            self.keep_unknown(event, kind or "an event with no type")
+    def handle(self, event: Json, name: str) -> None:
+        match event.get("type") or name:
+            case "content_block_delta":
+                self._delta(event, event["delta"])
+            case "content_block_start":
+                self._block(event.get("index"), event["content_block"])
+            case "content_block_stop":
+                self.stop(event.get("index"))
+            case "message_start":
+                self.begin(event["message"].get("id"))
+                self._message(event["message"])
+            case "message_delta":
+                self._stop_and_usage(event | (event.get("delta") or {}))
+            case "message_stop":
+                self.ended = self.raw_finish is not None
+            case kind if kind == "message" or (not kind and "content" in event):
+                self.whole = True
+                self._message(event)
+            case kind if kind not in IGNORED:
+                self.keep_unknown(event, kind)
 
     def _delta(self, event: Json, delta: Json) -> None:
-        if delta["type"] in DELTAS:
-            kind, key = DELTAS[delta["type"]]
-            self.get(kind, event.get("index")).add(delta[key])
-        elif delta["type"] == "signature_delta":
-            draft = self.get("reasoning", event.get("index"))
-            draft.signature = string((draft.signature or "") + delta["signature"])
-        elif delta["type"] not in IGNORED:
-            self.keep_unknown(event, delta["type"])
+        kind, index = delta["type"], event.get("index")
+        if kind in DELTAS:
+            part_kind, key = DELTAS[kind]
+            self.get(part_kind, index).add(delta[key])
+        elif kind == "signature_delta":
+            buffer = self.get("reasoning", index)
+            buffer.add(signature=(buffer.signature or "") + delta["signature"])
+        elif kind not in IGNORED:
+            self.keep_unknown(event, kind)
 
     def _message(self, message: Json) -> None:
         self.identify(message.get("model"), message.get("id"))
         self._stop_and_usage(message)
         for index, block in enumerate(message.get("content") or ()):
             self._block(index, block)
-            self._stop(index)
+            self.stop(index)
 
     def _stop_and_usage(self, fields: Json) -> None:
         self.raw_finish = string(fields.get("stop_reason")) or self.raw_finish
@@ -100,28 +99,32 @@ class Anthropic(Assembler):
         return [count(self.raw_usage, key) or 0 for key in _PROMPT]
 
     def _block(self, index: Any, block: Json) -> None:
-        kind = block["type"]
-        if kind == "text":
-            self.open("text", index).add(block.get("text"))
-        elif kind == "thinking":
-            draft = self.open("reasoning", index, signature=string(block.get("signature")))
-            draft.add(block.get("thinking"))
-        elif kind == "redacted_thinking":
-            self.open("reasoning", index, signature=string(block.get("data")), redacted=True)
-        elif kind == "tool_use":
-            name, id = string(block.get("name")) or "", string(block.get("id"))
-            self.open("tool", index, name=name, id=id, value=block.get("input"))
-        else:
-            self.open("other", index, name=str(kind), value=block)
-            if kind == "fallback":
-                self.identify(dig(block, "to", "model"))
+        match block["type"]:
+            case "text":
+                self.open("text", index).add(block.get("text"))
+            case "thinking":
+                self.open("reasoning", index).add(
+                    block.get("thinking"), signature=block.get("signature")
+                )
+            case "redacted_thinking":
+                self.open("reasoning", index, redacted=True).add(signature=block.get("data"))
+            case "tool_use":
+                # In a stream, an empty input is only a placeholder for the fragments.
+                opening = block.get("input") if self.whole else block.get("input") or None
+                self.open("tool", index, value=opening).add(
+                    name=block.get("name"), id=block.get("id")
+                )
+            case kind:
+                self.open("other", index, name=str(kind), value=block)
+                if kind == "fallback":
+                    self.identify(dig(block, "to", "model"))
 
-    def _stop(self, index: Any) -> None:
-        if (draft := self.by_key.get(index)) is None:
-            return
-        draft.done = True
-        if draft.kind == "tool" and (draft.value or self.whole) and not any(draft.pieces):
-            draft.add(draft.value)  # no fragment came, so the opening input was no placeholder
-        elif draft.kind == "other" and draft.value and (text := draft.text):
-            key = "input" if "input" in draft.value else "content"
-            draft.value[key] = parse_arguments(text) if key == "input" else text
+    def stop(self, key: Any) -> None:
+        """The deltas of a server tool's block go into the block itself."""
+        super().stop(key)
+        buffer = self.by_key.get(key)
+        if buffer and buffer.kind == "other" and buffer.value and (text := buffer.text):
+            if "input" in buffer.value:
+                buffer.value["input"] = parse_arguments(text)
+            else:
+                buffer.value["content"] = text

@@ -1,13 +1,12 @@
 """What all assemblers share: the parts of a reply in progress, its usage and its ending."""
 
-from collections import Counter
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.finish import neutral_finish
-from labkit.assemblers.framing import COMMENT, DONE, STRAY, Event
+from labkit.assemblers.framing import COMMENT, DONE, STRAY, Event, Framer
 from labkit.assemblers.usage import as_count, read_usage
 from labkit.assemblers.usage_fields import EVENT_KEYS, METRICS, USAGE_KEYS
 from labkit.records import (
@@ -31,11 +30,16 @@ MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
 _NOT_DATA = {COMMENT, STRAY, b"error"}
 
 
+def joined_text(parts: Any, key: str = "text") -> str:
+    """The text of a list of parts, which may be absent."""
+    return "".join(part.get(key) or "" for part in parts or ())
+
+
 class ExactShape(Struct, forbid_unknown_fields=True, gc=False):
     """The base of the types that `fast_path` decodes. An event with any other field fails."""
 
 
-class PartDraft(Struct, eq=False):
+class PartBuffer(Struct, eq=False):
     """A part of the reply that is still arriving. Its pieces are joined and parsed once."""
 
     kind: Kind
@@ -47,37 +51,42 @@ class PartDraft(Struct, eq=False):
     custom: bool = False
     namespace: str | None = None
     done: bool = False
-    value: Any = None  # for kind "other": the block as it was sent
+    value: Any = None  # the block of kind "other" as it was sent, or a call's opening arguments
 
     @property
     def text(self) -> str:
         return mend("".join(self.pieces))
 
-    def add(self, piece: Any) -> None:
-        """Append text, or arguments that came as an object."""
+    @property
+    def has_content(self) -> bool:
+        return self.kind in ("tool", "other") or any(self.pieces) or bool(self.signature)
+
+    def add(self, piece: Any = None, **labels: Any) -> None:
+        """Append text, or arguments that came as an object.
+
+        Each of `labels`, such as `name` or `signature`, is set if it is a non-empty string.
+        """
         if piece is not None:
             self.pieces.append(piece if isinstance(piece, str) else dumps(piece))
-
-    def update(self, **fields: Any) -> None:
-        """Set each field whose new value is a non-empty string, and keep the others as they are."""
-        for name, value in fields.items():
+        for label, value in labels.items():
             if text := string(value):
-                setattr(self, name, text)
+                setattr(self, label, text)
 
     def part(self, cut: bool) -> Part:
         """The finished part. `cut` says that the output limit ended the reply inside it."""
         text = self.text
-        if self.kind == "text":
-            return Text(text, self.signature)
-        if self.kind == "reasoning":
-            return Reasoning(text, self.signature, self.id, self.redacted)
-        if self.kind != "tool":
-            return Opaque(self.name, self.value)
+        match self.kind:
+            case "text":
+                return Text(text, self.signature)
+            case "reasoning":
+                return Reasoning(text, self.signature, self.id, self.redacted)
+            case "other":
+                return Opaque(self.name, self.value)
         ended = self.done and not cut
         takes_nothing = ended and not self.custom and not text.strip()
         arguments = {} if takes_nothing else parse_arguments(text)
         return ToolCall(
-            mend(self.name),
+            self.name,
             text,
             arguments,
             self.id,
@@ -88,34 +97,35 @@ class PartDraft(Struct, eq=False):
         )
 
 
-Log = list[tuple[PartDraft, str]]
+Log = list[tuple[PartBuffer, str]]
 
 
 class _LoggedPieces(list[str]):
     """A part's buffer that also writes each new piece to a log, from which `Stream` reads."""
 
-    def __init__(self, draft: PartDraft, log: Log) -> None:
-        self.draft, self.log = draft, log
+    def __init__(self, buffer: PartBuffer, log: Log) -> None:
+        self.buffer, self.log = buffer, log
 
     def append(self, piece: str) -> None:
         super().append(piece)
-        self.log.append((self.draft, piece))
+        self.log.append((self.buffer, piece))
 
 
 class Assembler:
     """Builds a `Reply` from a response's events, which `feed` takes as they arrive.
 
     Each protocol's subclass defines `handle`, which reads one decoded event or one whole body. It
-    adds output with `open`, `get` and `extend`, counts with `add_usage`, and sets `raw_finish` and
+    adds output with `open` and `get`, counts with `add_usage`, and sets `raw_finish` and
     `ended` at the end. An event that it cannot read is kept and reported, and costs no other.
     """
 
     protocol: ClassVar[Protocol]
 
-    def __init__(self, log: Log | None = None) -> None:
-        self.log = log  # if given, it gets each piece of output as it is added
-        self.drafts: list[PartDraft] = []
-        self.by_key: dict[Any, PartDraft] = {}  # by the protocol's own index or id
+    def __init__(self) -> None:
+        self.log: Log | None = None  # if set, it gets each piece of output as it is added
+        self.framer = Framer()
+        self.buffers: list[PartBuffer] = []
+        self.by_key: dict[Any, PartBuffer] = {}  # by the protocol's own index or id
         self.model: str | None = None
         self.id: str | None = None
         self.created: int | None = None
@@ -123,7 +133,7 @@ class Assembler:
         self.raw_finish: str | None = None
         self.raw_usage: Json = {}
         self.metrics: Any = None  # Bedrock's own counts, on a stream in the model's protocol
-        self.unread = Counter[str]()  # counts that no rule knows, from any event
+        self.unread: list[str] = []  # counts that no rule knows, from any event
         self.caveats: set[str] = set()
         self.begun = False  # the opening event has come
         self.diagnostics: Json = {}
@@ -136,7 +146,7 @@ class Assembler:
         self.notes: dict[str, Note] = {}
         self.unknown: list[Any] = []
 
-    def handle(self, event: Json, name: bytes) -> None:
+    def handle(self, event: Json, name: str) -> None:
         raise NotImplementedError
 
     def fast_path(self, data: bytes) -> bool:
@@ -165,9 +175,11 @@ class Assembler:
             return
         self.decoded += 1
         self.metrics = event.get(METRICS) or self.metrics
-        self.unread.update(EVENT_KEYS[self.protocol].strays(event))
+        self.unread += EVENT_KEYS[self.protocol].strays(event)
+        if event.get("error") or event.get("type") == "error" or name == b"error":
+            self.failure = event
         try:
-            self.handle(event, name)
+            self.handle(event, name.decode(errors="replace"))
         except MISSHAPEN:
             self.keep_unknown(event, "an event of an unexpected shape")
 
@@ -190,29 +202,30 @@ class Assembler:
 
     def keep_unknown(self, event: Any, what: Any) -> None:
         """Keep and report an event that the assembler does not understand."""
-        self.unknown.append(event)
-        self.note("unknown-event", str(what)[:200])
+        if event is not self.failure:
+            self.unknown.append(event)
+            self.note("unknown-event", str(what or "an event with no type")[:200])
 
-    def open(self, kind: Kind, key: Any = None, **fields: Any) -> PartDraft:
+    def open(self, kind: Kind, key: Any = None, **fields: Any) -> PartBuffer:
         """Start a new part, which later events find by `key`."""
-        draft = self.by_key[key] = PartDraft(kind, [], **fields)
+        buffer = self.by_key[key] = PartBuffer(kind, [], **fields)
         if self.log is not None:
-            draft.pieces = _LoggedPieces(draft, self.log)
-        self.drafts.append(draft)
+            buffer.pieces = _LoggedPieces(buffer, self.log)
+        self.buffers.append(buffer)
         if kind in ("tool", "other"):
-            draft.pieces.append("")  # `Stream` sees the part begin
-        return draft
+            buffer.add("")  # `Stream` sees the part begin
+        return buffer
 
-    def get(self, kind: Kind, key: Any) -> PartDraft:
+    def get(self, kind: Kind, key: Any) -> PartBuffer:
         """The part with this key, which is started if there is none."""
         return self.by_key.get(key) or self.open(kind, key)
 
-    def extend(self, kind: Kind, text: Any) -> PartDraft:
-        """Add text to the last part if it is of this kind and unsigned, or else to a new one."""
-        last = self.drafts[-1] if self.drafts else None
-        draft = last if last and last.kind == kind and not last.signature else self.open(kind)
-        draft.add(text)
-        return draft
+    def stop(self, key: Any) -> None:
+        """End a part. If no fragment of a tool call came, its opening arguments were whole."""
+        if buffer := self.by_key.get(key):
+            buffer.done = True
+            if buffer.kind == "tool" and not any(buffer.pieces):
+                buffer.add(buffer.value)
 
     def identify(self, model: Any, id: Any = None, created: Any = None, tier: Any = None) -> None:
         """Note what an event says about the whole reply. A missing value changes nothing."""
@@ -222,7 +235,7 @@ class Assembler:
 
     def begin(self, id: Any = None) -> None:
         """Note the opening event. A gateway that falls back to another model sends a second one."""
-        if self.begun and (self.drafts or string(id) != self.id):
+        if self.begun and (self.buffers or string(id) != self.id):
             self.restart("the opening event came again")
         self.begun = True
 
@@ -236,7 +249,7 @@ class Assembler:
         """Usage is cumulative: each field that is not null overwrites the one before."""
         if not isinstance(raw, dict):
             return
-        self.unread.update(USAGE_KEYS[self.protocol].unread(raw))
+        self.unread += USAGE_KEYS[self.protocol].unread(raw)
         previous = self.raw_usage
         given = {key: value for key, value in raw.items() if value is not None}
         self.raw_usage = previous | given
@@ -266,22 +279,29 @@ class Assembler:
         if lost_cache or (after.output or 0) < (before.output or 0):
             self.caveats.add("total_went_back")
 
-    def calls(self) -> list[PartDraft]:
-        return [draft for draft in self.drafts if draft.kind == "tool"]
+    def of_kind(self, kind: Kind) -> list[PartBuffer]:
+        return [buffer for buffer in self.buffers if buffer.kind == kind]
+
+    def text_of(self, kind: Kind) -> str:
+        return "".join(buffer.text for buffer in self.of_kind(kind))
 
     def end_calls(self) -> None:
-        for draft in self.drafts:
-            draft.done = True
+        for buffer in self.buffers:
+            buffer.done = True
 
     def usage(self) -> Usage | None:
-        usage = read_usage(self.protocol, self.raw_usage)
-        metered = read_usage("bedrock", self.metrics)
-        usage = usage or metered or (Usage() if self.unread else None)
-        if usage:
-            usage.tier = self.tier or usage.tier
-            usage.add_unread(*self.unread, *USAGE_KEYS["bedrock"].unread(self.metrics))
-            usage.add_caveat(*sorted(self.caveats))
+        usage = read_usage(self.protocol, self.raw_usage) or read_usage("bedrock", self.metrics)
+        if not (usage or self.unread):
+            return None
+        usage = usage or Usage()
+        usage.tier = self.tier or usage.tier
+        usage.add_unread(*self.unread, *USAGE_KEYS["bedrock"].unread(self.metrics))
+        usage.add_caveat(*sorted(self.caveats))
+        self.complete_usage(usage)
         return usage
+
+    def complete_usage(self, usage: Usage) -> None:
+        """Add the counts that this protocol gives outside its usage object."""
 
     def ended_without_reason(self) -> bool:
         return self.raw_finish == ""
@@ -292,46 +312,45 @@ class Assembler:
     def reply(self) -> Reply:
         """The reply so far. Until the terminal event it is `incomplete`."""
         stated = self.finish()
-        cut = self.drafts[-1] if self.drafts and stated in ("length", "context_overflow") else None
-        parts = tuple(
-            draft.part(draft is cut)
-            for draft in self.drafts
-            if draft.kind != "refusal" and (draft.kind != "text" or draft.text or draft.signature)
-        )
-        refusal = "".join(draft.text for draft in self.drafts if draft.kind == "refusal") or None
-        finish, error = self._outcome(stated, parts, refusal)
-        return Reply(
+        cut = self.buffers[-1:] if stated in ("length", "context_overflow") else []
+        is_one_document = self.framer.is_json and self.frame == 0 and (self.ended or self.failure)
+        reply = Reply(
             model=self.model,
             id=self.id,
             created=self.created,
-            parts=parts,
-            refusal=refusal,
-            finish=finish,
+            parts=tuple(
+                buffer.part(buffer in cut)
+                for buffer in self.buffers
+                if buffer.kind != "refusal" and (buffer.kind != "text" or buffer.has_content)
+            ),
+            refusal=self.text_of("refusal") or None,
             raw_finish=self.raw_finish,
             usage=self.usage(),
-            error=error,
-            streamed=not self.whole,
+            streamed=not (self.whole or is_one_document),
             notes=tuple(self.notes.values()),
             unknown=tuple(self.unknown),
             diagnostics=self.diagnostics,
         )
+        reply.finish, reply.error = self._outcome(stated, reply)
+        understood = self.decoded > len(self.unknown) or reply.parts or self.failure or self.ended
+        if not understood and (self.framer.is_json or "stray-line" in self.notes or self.unknown):
+            reply.finish, reply.streamed = "error", False
+            reply.error = failure("billed_decode", f"the body is no {self.protocol} response")
+        return reply
 
-    def _outcome(
-        self, finish: Finish, parts: tuple[Part, ...], refusal: str | None
-    ) -> tuple[Finish, Error | None]:
+    def _outcome(self, finish: Finish, reply: Reply) -> tuple[Finish, Error | None]:
         """The finish reason once the rest of the reply is weighed, and the error if it failed."""
-        calls = [part for part in parts if isinstance(part, ToolCall)]
         if self.failure is not None:
             return "error", classify(None, self.failure)
         if not (self.ended or self.whole):
             message = "the stream ended before its terminal event"
-            return "incomplete", Error("truncated", not parts, message)
+            return "incomplete", Error("truncated", not reply.parts, message)
         if finish == "error":
             return finish, failure("server", f"the model stopped with {self.raw_finish}")
-        if finish == "tool_calls" and not calls and not any(isinstance(p, Opaque) for p in parts):
+        if finish == "tool_calls" and not (reply.tool_calls or self.of_kind("other")):
             return "error", failure("server", "the finish reason names tool calls, but none came")
-        if refusal and finish == "stop":
+        if reply.refusal and finish == "stop":
             return "refusal", None
-        if calls and (finish == "stop" or self.ended_without_reason()):
+        if reply.tool_calls and (finish == "stop" or self.ended_without_reason()):
             return "tool_calls", None
         return finish, None

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import json
 
-from labkit.assemblers.protocols.base import Assembler, ExactShape, PartDraft
+from labkit.assemblers.protocols.base import Assembler, ExactShape, PartBuffer, joined_text
 from labkit.assemblers.usage import count, read_usage
 from labkit.records import Usage
 from labkit.records.jsontext import Json, dig, parse_arguments, string
@@ -63,14 +63,14 @@ _decode_plain = json.Decoder(_PlainChunk).decode
 
 def _is_opening_chunk(event: Json) -> bool:
     """Whether a chunk holds only a role. A new id proves nothing: some servers vary it."""
-    choice: Json = next(iter(event.get("choices") or ()), {})
+    choice = (event.get("choices") or [{}])[0]
     filled = [key for key, value in (choice.get("delta") or {}).items() if value]
     return filled == ["role"] and not (choice.get("finish_reason") or event.get("usage"))
 
 
 class Chat(Assembler):
     protocol = "chat"
-    last_call: PartDraft | None = None
+    last_call: PartBuffer | None = None
     usage_frame: int | None = None  # the first that counted output
     upstream: Any = None  # a gateway's copy of the usage that Gemini sent it
 
@@ -90,7 +90,7 @@ class Chat(Assembler):
             return False
         return True
 
-    def handle(self, event: Json, name: bytes) -> None:
+    def handle(self, event: Json, name: str) -> None:
         if self.closed_at is not None and event.get("choices") and "restarted" not in self.notes:
             self.restart("more choices arrived after [DONE]")
         elif (
@@ -112,17 +112,17 @@ class Chat(Assembler):
                     self._tool_call(call)
                 self._finish(choice)
 
-    def _usage_and_errors(self, event: Json, name: bytes) -> None:
+    def _usage_and_errors(self, event: Json, name: str) -> None:
         usage = event.get("usage") or dig(event, "x_groq", "usage")
         self.add_usage(usage)
         if not self.usage_frame and count(usage, "completion_tokens"):
             self.usage_frame = self.frame
-        if event.get("error") or name == b"error" or event.get("object") == "error":
+        if event.get("object") == "error":
             self.failure = event
         elif error := dig(event, "x_groq", "error"):
             self.failure = {"error": error}
         elif not usage and "choices" not in event and event.get("type") != "ping":
-            self.keep_unknown(event, name.decode(errors="replace") or "a chunk with no choices")
+            self.keep_unknown(event, name or "a chunk with no choices")
 
     def _message(self, event: Json, choice: Json) -> Json:
         """In a whole body `message` wins; Perplexity streams a running copy beside each delta."""
@@ -147,8 +147,8 @@ class Chat(Assembler):
 
     def end_calls(self) -> None:
         super().end_calls()
-        for draft in self.calls():
-            self._drop_resent_arguments(draft)
+        for buffer in self.of_kind("tool"):
+            self._drop_resent_arguments(buffer)
         self.ended = self.ended or self.ended_without_reason()
 
     def ended_without_reason(self) -> bool:
@@ -158,12 +158,12 @@ class Chat(Assembler):
         """
         if self.raw_finish is not None:
             return self.raw_finish == ""
-        whole = (parse_arguments(call.text or "{}") is not None for call in self.calls())
+        whole = (parse_arguments(call.text or "{}") is not None for call in self.of_kind("tool"))
         return (
             self.usage_frame is not None and self.usage_frame + 1 == self.closed_at and all(whole)
         )
 
-    def _drop_resent_arguments(self, call: PartDraft) -> None:
+    def _drop_resent_arguments(self, call: PartBuffer) -> None:
         """Some servers send all the arguments so far in each delta, or again in the last."""
         pieces = [piece for piece in call.pieces if piece]
         if call.custom or len(pieces) < 2 or not pieces[-1].startswith(pieces[0]):
@@ -179,9 +179,10 @@ class Chat(Assembler):
         if text:
             self.get("reasoning", "reasoning").add(text)
         for detail in delta.get("reasoning_details") or ():
-            draft = self.get("reasoning", "reasoning")
-            draft.add(None if text else detail.get("text") or detail.get("summary"))
-            draft.update(signature=detail.get("signature") or detail.get("data"))
+            self.get("reasoning", "reasoning").add(
+                None if text else detail.get("text") or detail.get("summary"),
+                signature=detail.get("signature") or detail.get("data"),
+            )
 
     def _content(self, delta: Json) -> None:
         content = delta.get("content")
@@ -204,59 +205,58 @@ class Chat(Assembler):
                 self.keep_unknown({key: value}, f"message field {key}")
 
     def _chunk(self, chunk: Json) -> None:
-        if chunk["type"] in ("text", "output_text"):
-            self.get("text", "text").add(chunk.get("text"))
-        elif chunk["type"] == "thinking":
-            draft, inner = self.get("reasoning", "reasoning"), chunk.get("thinking") or ""
-            draft.add(
-                inner if isinstance(inner, str) else "".join(c.get("text", "") for c in inner)
-            )
-            draft.update(signature=chunk.get("signature"))
-        else:
-            self.open("other", name=str(chunk["type"]), value=chunk)
+        match chunk["type"]:
+            case "text" | "output_text":
+                self.get("text", "text").add(chunk.get("text"))
+            case "thinking":
+                inner = chunk.get("thinking")
+                text = inner if isinstance(inner, str) else joined_text(inner)
+                self.get("reasoning", "reasoning").add(text, signature=chunk.get("signature"))
+            case kind:
+                self.open("other", name=str(kind), value=chunk)
 
     def _tool_call(self, call: Json) -> None:
         custom = call.get("custom")
         function = custom or call.get("function") or {}
         index, fragment = call.get("index"), function.get("input" if custom else "arguments")
         id, name = string(call.get("id")), string(function.get("name"))
-        draft = None if self.whole else self._call_to_continue(index, id, name, fragment)
-        if draft is None:
-            draft = self.open("tool", index, done=self.whole, custom=bool(custom))
-        elif fragment and name and fragment == draft.text and parse_arguments(fragment) is not None:
+        buffer = None if self.whole else self._call_to_continue(index, id, name, fragment)
+        if buffer is None:
+            buffer = self.open("tool", index, done=self.whole, custom=bool(custom))
+        elif (
+            fragment and name and fragment == buffer.text and parse_arguments(fragment) is not None
+        ):
             self.note("tool-call-repeated", f"the whole call to {name} came twice")
             return
-        self.last_call = self.by_key[index, id] = draft
-        draft.id = draft.id or id
-        if name and name != draft.name:
-            draft.name += name
-        draft.update(signature=dig(call, "extra_content", "google", "thought_signature"))
-        draft.add(fragment)
+        self.last_call = self.by_key[index, id] = buffer
+        buffer.id = buffer.id or id
+        if name and name != buffer.name:
+            buffer.name += name
+        buffer.add(fragment, signature=dig(call, "extra_content", "google", "thought_signature"))
 
     def _call_to_continue(
         self, index: Any, id: str | None, name: str | None, fragment: Any
-    ) -> PartDraft | None:
+    ) -> PartBuffer | None:
         """The call that this delta belongs to, or None when it opens one."""
         if index is None:
             self.note("tool-index-missing", "a tool call delta has no index")
-        draft = self.last_call if index is None else self.by_key.get(index)
+        buffer = self.last_call if index is None else self.by_key.get(index)
         if id and (index, id) in self.by_key:
             return self.by_key[index, id]
-        if draft is None:  # a fragment on a fresh index, with nothing to open a call, continues one
+        if (
+            buffer is None
+        ):  # a fragment on a fresh index, with nothing to open a call, continues one
             return None if id or name else self.last_call
-        finished = bool(name or id) and parse_arguments(draft.text) is not None
-        if id and draft.id:
+        finished = bool(name or id) and parse_arguments(buffer.text) is not None
+        if id and buffer.id:
             opens = bool(name) or finished or not fragment
         else:
-            opens = finished and bool(name) and (bool(fragment) or name != draft.name)
+            opens = finished and bool(name) and (bool(fragment) or name != buffer.name)
         if opens and index is not None:
             self.note("tool-index-reused", f"a second call arrived on index {index}")
-        return None if opens else draft
+        return None if opens else buffer
 
-    def usage(self) -> Usage | None:
-        usage = super().usage()
+    def complete_usage(self, usage: Usage) -> None:
         served = read_usage("gemini", self.upstream)
-        stated = count(self.upstream, "totalTokenCount")
-        if usage and served and stated and usage.input == served.input:
+        if served and count(self.upstream, "totalTokenCount") and usage.input == served.input:
             usage.output = served.output  # the gateway's own total leaves the thoughts out
-        return usage

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from labkit.assemblers.protocols.base import Assembler, Kind, PartDraft
+from labkit.assemblers.protocols.base import Assembler, Kind
 from labkit.records import Finish, Usage
-from labkit.records.jsontext import Json, dig, dumps, string
+from labkit.records.jsontext import Json, dig, string
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
 _PAID_GROUNDING = ("googleMapsWidgetContextToken", "retrievalQueries", "imageSearchQueries")
@@ -16,9 +16,8 @@ class Gemini(Assembler):
     protocol = "gemini"
     blocked = False
     searches = 0
-    partial: PartDraft | None = None  # the call whose arguments Vertex is sending in pieces
 
-    def handle(self, event: Json, name: bytes) -> None:
+    def handle(self, event: Json, name: str) -> None:
         event = event.get("response", event)  # Code Assist wraps each chunk
         if self.id and (string(event.get("responseId")) or self.id) != self.id:
             self.restart("a chunk of another response arrived")
@@ -30,9 +29,8 @@ class Gemini(Assembler):
             self.raw_finish, self.blocked, self.ended = string(str(reason)), True, True
         elif not event.keys() & {"candidates", "usageMetadata", "promptFeedback"}:
             self.keep_unknown(event, "a chunk with no candidates")
-        for candidate in (event.get("candidates") or ())[:1]:
-            if not candidate.get("index"):
-                self._candidate(candidate)
+        if (candidates := event.get("candidates")) and not candidates[0].get("index"):
+            self._candidate(candidates[0])
 
     def _candidate(self, candidate: Json) -> None:
         for part in dig(candidate, "content", "parts") or ():
@@ -53,41 +51,37 @@ class Gemini(Assembler):
         signature = string(part.get("thoughtSignature"))
         kind: Kind = "reasoning" if part.get("thought") else "text"
         keys = [key for key in part if key not in ("thought", "thoughtSignature")]
-        if "functionCall" in part:
-            self._call(part["functionCall"]).update(signature=signature)
+        if isinstance(call := part.get("functionCall"), dict):
+            self._call(call, signature)
         elif keys and "text" not in keys:
             self.open("other", name=keys[0], value=part)
         elif signature:  # a signed part is never merged with its neighbours
             self.open(kind, signature=signature).add(part.get("text"))
         elif part.get("text"):
-            self.extend(kind, part["text"])
+            last = self.buffers[-1] if self.buffers else None
+            if not last or last.kind != kind or last.signature:
+                last = self.open(kind)
+            last.add(part["text"])
 
-    def _call(self, call: Json) -> PartDraft:
-        draft = self.partial
-        if draft is None or call.get("name"):
-            name, id = string(call.get("name")) or "", string(call.get("id"))
-            draft = self.open("tool", name=name, id=id, value={})
-        draft.value |= call.get("args") or {}
+    def _call(self, call: Json, signature: str | None) -> None:
+        """Vertex may send the arguments in pieces. An open call ends when the next one is named."""
+        buffer = self.by_key.get("call")
+        if not buffer or buffer.done or call.get("name"):
+            self.stop("call")
+            buffer = self.open("tool", "call", value={})
+        buffer.add(name=call.get("name"), id=call.get("id"), signature=signature)
+        buffer.value |= call.get("args") or {}
         pieces = call.get("partialArgs") or ()
         for piece in pieces:
-            _set_partial_argument(draft.value, piece)
-        # A call that was left open ends when the next one is named.
-        ended = [self.partial] if self.partial and self.partial is not draft else []
-        more = call.get("willContinue") or any(piece.get("willContinue") for piece in pieces)
-        self.partial = draft if more else None
-        for each in ended if more else [*ended, draft]:
-            each.pieces.append(dumps(each.value))
-            each.done = True
-        return draft
+            _set_partial_argument(buffer.value, piece)
+        if not any(each.get("willContinue") for each in (call, *pieces)):
+            self.stop("call")
 
     def finish(self) -> Finish:
         return "content_filter" if self.blocked else super().finish()
 
-    def usage(self) -> Usage | None:
-        usage = super().usage()
-        if usage:
-            usage.web_searches = self.searches or None
-        return usage
+    def complete_usage(self, usage: Usage) -> None:
+        usage.web_searches = self.searches or None
 
 
 def _set_partial_argument(arguments: Any, piece: Json) -> None:

@@ -7,13 +7,11 @@ from labkit.records.jsontext import Json, string
 class Ollama(Assembler):
     protocol = "ollama"
 
-    def handle(self, event: Json, name: bytes) -> None:
+    def handle(self, event: Json, name: str) -> None:
         if self.ended and "done" in event:
             self.restart("more lines arrived after the last")
         self.identify(event.get("model"))
-        if event.get("error"):
-            self.failure = event
-        elif "done" not in event:
+        if "done" not in event:
             self.keep_unknown(event, "a line with no done field")
         message = event.get("message") or event
         if thinking := message.get("thinking"):
@@ -21,9 +19,8 @@ class Ollama(Assembler):
         if text := message.get("content") or message.get("response"):
             self.get("text", "text").add(text)
         for call in message.get("tool_calls") or ():
-            function = call["function"]
-            tool, id = string(function.get("name")) or "", string(call.get("id"))
-            self.open("tool", name=tool, id=id, done=True).add(function.get("arguments"))
+            tool, arguments = call["function"].get("name"), call["function"].get("arguments")
+            self.open("tool", done=True).add(arguments, name=tool, id=call.get("id"))
         self.add_usage({k: v for k, v in event.items() if k.endswith(("_count", "_duration"))})
         if event.get("done"):
             self.ended, self.whole = True, self.decoded == 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import json
 
-from labkit.assemblers.protocols.base import Assembler, ExactShape, Kind, PartDraft
+from labkit.assemblers.protocols.base import Assembler, ExactShape, Kind, PartBuffer, joined_text
 from labkit.assemblers.usage import count
 from labkit.records import Usage
 from labkit.records.jsontext import Json, dig, dumps, mend, objects, string
@@ -58,10 +58,10 @@ class Responses(Assembler):
         self.by_key[event.output_index, DELTAS[event.type]].pieces.append(event.delta)
         return True
 
-    def handle(self, event: Json, name: bytes) -> None:
-        kind = event.get("type") or name.decode()
+    def handle(self, event: Json, name: str) -> None:
+        kind = event.get("type") or name
         if kind in DELTAS:
-            self._draft(DELTAS[kind], self._key(event)).add(event["delta"])
+            self._buffer(DELTAS[kind], self._key(event)).add(event["delta"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item = event["item"]
             self.current = self._key(event | {"item_id": item.get("id") or item.get("call_id")})
@@ -75,52 +75,50 @@ class Responses(Assembler):
         elif not kind and ("output" in event or event.get("object") == "response"):
             self.whole = True
             self._response(event, "")
-        elif kind in ("error", "response.error") or event.get("error"):
+        elif kind == "response.error":
             self.failure = event
         elif not IGNORED.fullmatch(kind):
-            self.keep_unknown(event, kind or "an event with no type")
+            self.keep_unknown(event, kind)
 
     def _key(self, event: Json) -> Any:
         index = event.get("output_index")
         return event.get("item_id") or self.current if index is None else index
 
-    def _draft(self, kind: Kind, key: Any) -> PartDraft:
+    def _buffer(self, kind: Kind, key: Any) -> PartBuffer:
         return self.get(kind, (key, kind))
 
-    def _set_final_text(self, kind: Kind, key: Any, final: Any) -> PartDraft:
+    def _set_final_text(self, kind: Kind, key: Any, final: Any) -> PartBuffer:
         """Replace a part's deltas by its finished text, and note it if they differ."""
-        draft = self._draft(kind, key)
+        buffer = self._buffer(kind, key)
         final = final if isinstance(final, str | None) else dumps(final)
-        if final and not draft.text:
-            draft.add(final)
-        elif final and mend(final) != draft.text:
+        if final and not buffer.text:
+            buffer.add(final)
+        elif final and mend(final) != buffer.text:
             if kind != "reasoning":
                 self.note("deltas-differ", "the deltas do not add up to the finished item")
-            draft.pieces[:] = [final]
-        return draft
+            buffer.pieces[:] = [final]
+        return buffer
 
     def _item(self, key: Any, item: Json, *, done: bool) -> None:
-        kind, content = item.get("type"), item.get("content") or ()
+        """An item as it begins, when its text may be a placeholder, or as it ends."""
+        kind, final = item.get("type"), item if done else {}
+        content = final.get("content")
         if kind in CALLS:
-            draft = self._set_final_text("tool", key, item.get(CALLS[kind]) if done else None)
-            draft.custom = kind == "custom_tool_call"
-            draft.update(
+            buffer = self._set_final_text("tool", key, final.get(CALLS[kind]))
+            buffer.custom = kind == "custom_tool_call"
+            buffer.add(
                 name=item.get("name"), id=item.get("call_id"), namespace=item.get("namespace")
             )
-            draft.done = done and item.get("status") != "incomplete"
+            buffer.done = done and item.get("status") != "incomplete"
         elif kind == "reasoning":
-            texts = [part.get("text") or "" for part in content or item.get("summary") or ()]
-            draft = self._set_final_text("reasoning", key, "".join(texts) if done else None)
-            draft.id = string(item.get("id"))
-            draft.update(signature=item.get("encrypted_content"))
+            buffer = self._set_final_text(kind, key, joined_text(content or final.get("summary")))
+            buffer.add(id=item.get("id"), signature=item.get("encrypted_content"))
         elif kind != "message":
-            draft = self._draft("other", key)
-            draft.name, draft.value = str(kind), item
+            buffer = self._buffer("other", key)
+            buffer.name, buffer.value = str(kind), item
         elif done:
-            self._set_final_text("text", key, "".join(part.get("text") or "" for part in content))
-            self._set_final_text(
-                "refusal", key, "".join(part.get("refusal") or "" for part in content)
-            )
+            self._set_final_text("text", key, joined_text(content))
+            self._set_final_text("refusal", key, joined_text(content, "refusal"))
 
     def _response(self, response: Json, ending: str | None) -> None:
         self.identify(
@@ -150,34 +148,28 @@ class Responses(Assembler):
 
     def _output(self, items: list[Json]) -> None:
         """Take the last event's items as the reply, unless they lack something streamed."""
-        streamed = self.drafts
-        self.drafts = []
+        streamed, streamed_text = self.buffers, self.text_of("text")
+        self.buffers = []
         for index, item in enumerate(items):
             self._item(("final", index), item, done=True)
         have, had = (
-            Counter(d.kind for d in drafts if d.kind in ("tool", "other") or d.text or d.signature)
-            for drafts in (self.drafts, streamed)
+            Counter(buffer.kind for buffer in buffers if buffer.has_content)
+            for buffers in (self.buffers, streamed)
         )
         if had.keys() - have.keys() or have["tool"] < had["tool"]:
-            self.drafts = streamed + [draft for draft in self.drafts if draft.kind not in had]
-        elif _text_of(streamed) not in ("", _text_of(self.drafts)):
+            self.buffers = streamed + [buffer for buffer in self.buffers if buffer.kind not in had]
+        elif streamed_text not in ("", self.text_of("text")):
             self.note("deltas-differ", "the deltas do not add up to the final response")
 
-    def usage(self) -> Usage | None:
+    def complete_usage(self, usage: Usage) -> None:
         """OpenAI's usage holds no tool counts, so the items are counted."""
-        usage = super().usage()
         used = Counter(
-            draft.name
-            for draft in self.drafts
-            if draft.kind == "other" and dig(draft.value, "action", "type") in (None, "search")
+            buffer.name
+            for buffer in self.of_kind("other")
+            if dig(buffer.value, "action", "type") in (None, "search")
         )
-        if usage and "server_side_tool_usage_details" not in usage.raw:
+        if "server_side_tool_usage_details" not in usage.raw:
             usage.web_searches = usage.web_searches or self.searches or used.get("web_search_call")
             usage.preview_searches = usage.web_searches if self.preview_search else None
             usage.file_searches = used.get("file_search_call")
             usage.code_executions = used.get("code_interpreter_call")
-        return usage
-
-
-def _text_of(drafts: list[PartDraft]) -> str:
-    return "".join(draft.text for draft in drafts if draft.kind == "text")

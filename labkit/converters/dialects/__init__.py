@@ -59,12 +59,13 @@ RULES: dict[Callable[[Request, Any], None], tuple[str, ...]] = {
 
 def apply_dialect(body: Json, protocol: str, provider: Provider) -> list[Change]:
     """Edit `body` in place to suit the provider, and list the changes."""
-    request, defaults = Request(body, protocol, provider), Dialect()
+    request = Request(body, protocol=protocol, dialect=provider.dialect)
     filled = [key for key, value in body.items() if value]
     for rule, protocols in RULES.items():
-        request.rule = rule.__name__
-        value = getattr(provider.dialect, request.rule)
-        if protocol in protocols and value != getattr(defaults, request.rule):
+        name = rule.__name__
+        value = getattr(provider.dialect, name)
+        if protocol in protocols and value != getattr(Dialect(), name):
+            request.rule, request.quirk = name, provider.quirks.get(name)
             rule(request, value)
     for key in filled:
         if body.get(key) == {}:  # the rules removed all that it held

@@ -1,14 +1,12 @@
 """Find and edit the fields of a request's JSON, and keep a list of the changes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
 from labkit.converters.identifiers import join, key_in
-from labkit.converters.providers import Provider
-from labkit.records.jsontext import Json
+from labkit.converters.providers import Dialect
 
 
 class Change(Struct, frozen=True):
@@ -28,8 +26,7 @@ class Change(Struct, frozen=True):
     lossy: bool
 
 
-@dataclass(slots=True)
-class Field:
+class Field(Struct):
     """One place in a request, such as `request["thinking.type"]`.
 
     Any place can be looked up, however malformed the request is. A field is false if it is absent
@@ -38,19 +35,20 @@ class Field:
     """
 
     value: Any
-    parent: "Field"
-    key: Any  # a name in an object, or an index in a list
+    parent: Any = None  # the `Field` that holds it
+    key: Any = None  # a name in an object, or an index in a list
 
     def __bool__(self) -> bool:
         return self.value is not None
 
     def __getitem__(self, dotted: str) -> "Field":
-        field = self
-        for step in dotted.split("."):
-            holder = field.value if isinstance(field.value, dict) else {}
-            key = key_in(holder, step)
-            field = Field(holder.get(key), field, key)
-        return field
+        if "." in dotted:
+            first, _, rest = dotted.partition(".")
+            return self[first][rest]
+        if not isinstance(self.value, dict):
+            return Field(None, self, dotted)
+        key = key_in(self.value, dotted)
+        return Field(self.value.get(key), self, key)
 
     def __iter__(self) -> Iterator["Field"]:
         if isinstance(self.value, list):
@@ -85,8 +83,8 @@ class Field:
     def note(self, reason: str, *, rejected: bool = True, lossy: bool = True) -> None:
         if reason:
             request, path = self.locate()
-            quirk = request.quirks.get(request.rule)
-            request.changes.append(Change(path, reason, request.rule, quirk, rejected, lossy))
+            change = Change(path, reason, request.rule, request.quirk, rejected, lossy)
+            request.changes.append(change)
 
     def locate(self) -> tuple["Request", str]:
         """The request that this field is in, and its path there."""
@@ -96,13 +94,11 @@ class Field:
         return request, join(path, self.key)
 
 
-class Request(Field):
+class Request(Field, kw_only=True):
     """A whole request body, while a provider's rules edit it."""
 
-    def __init__(self, body: Json, protocol: str, provider: Provider) -> None:
-        self.value = body
-        self.protocol = protocol
-        self.dialect = provider.dialect
-        self.quirks = provider.quirks
-        self.rule = ""  # the name of the rule that is running
-        self.changes: list[Change] = []
+    protocol: str
+    dialect: Dialect
+    rule: str = ""  # the name of the rule that is running
+    quirk: str | None = None  # the catalogue's entry behind that rule
+    changes: list[Change] = []

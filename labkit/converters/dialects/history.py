@@ -10,6 +10,7 @@ from labkit.records.jsontext import Json, objects, string
 
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"  # for another vendor's calls
 MAX_BREAKPOINTS = 4
+_NINE_ALPHANUMERIC = re.compile("[A-Za-z0-9]{9}")
 _SYSTEM_ROLES = ("system", "developer")
 
 
@@ -20,9 +21,10 @@ def _with_role(messages: Field, *roles: str) -> list[Field]:
 def _remove_thinking_chunks(content: Field) -> str:
     """Remove Mistral's thinking chunks from a message's content, and return their text."""
     chunks = [chunk for chunk in content if chunk.get("type") == "thinking"]
-    if chunks:
-        rest = [chunk.value for chunk in content if chunk.get("type") != "thinking"]
-        content.set(rest or "", "the provider takes no thinking chunks")
+    if not chunks:
+        return ""
+    rest = [chunk.value for chunk in content if chunk.get("type") != "thinking"]
+    content.set(rest or "", "the provider takes no thinking chunks")
     return "".join(_text_of(chunk["thinking"]) for chunk in chunks)
 
 
@@ -67,21 +69,23 @@ def tool_id(request: Request, _: str) -> None:
         fields += [call["id"] for call in message["tool_calls"]] + [message["tool_call_id"]]
     taken = {str(field.value) for field in fields}
     renamed: dict[str, str] = {}
-    for field in fields:
+    for field in filter(None, fields):
         id = str(field.value)
-        if field and not re.fullmatch("[A-Za-z0-9]{9}", id):
-            taken.add(renamed.setdefault(id, fresh_id(id, taken)))
+        if not _NINE_ALPHANUMERIC.fullmatch(id):
+            renamed[id] = renamed.get(id) or fresh_id(id, taken)
+            taken.add(renamed[id])
             field.set(renamed[id], "the provider takes only ids of nine letters and digits")
 
 
 def signed_calls(request: Request, _: bool) -> None:
     """Add the signature that Gemini checks on each step's first call since the user last spoke."""
     for message in reversed([*request["contents"], *request["messages"]]):
-        answers = any(part["functionResponse"] for part in message["parts"])
+        parts = list(message["parts"])
+        answers = any(part["functionResponse"] for part in parts)
         if message.value.get("role", "user") == "user" and not answers:
             return
         # On Gemini's own endpoint, and on the one that it has for Chat.
-        signatures = [part["thoughtSignature"] for part in message["parts"] if part["functionCall"]]
+        signatures = [part["thoughtSignature"] for part in parts if part["functionCall"]]
         signatures += [
             call["extra_content.google.thought_signature"] for call in message["tool_calls"]
         ]

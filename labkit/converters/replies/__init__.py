@@ -1,5 +1,6 @@
 """Write a `Reply` back out as any of the four main protocols would have sent it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -8,9 +9,9 @@ from msgspec.structs import replace
 from labkit.assemblers.exchange import interpret
 from labkit.assemblers.stream import frames
 from labkit.converters.replies import anthropic, chat, gemini, responses
-from labkit.converters.replies.common import TimedPart, error_body, timed_parts
+from labkit.converters.replies.common import error_body, timed_parts
 from labkit.converters.requests import NO_MODEL, convert
-from labkit.records import Call, LabkitError, Opaque, Part, Protocol, Reasoning, Reply
+from labkit.records import Call, Frame, LabkitError, Opaque, Part, Protocol, Reasoning, Reply, Text
 from labkit.records.jsontext import Json, dumps
 
 __all__ = ["convert_call", "write_reply"]
@@ -25,24 +26,23 @@ def write_reply(reply: Reply, *, protocol: Protocol, stream: bool = False) -> by
     `protocol` is "chat", "responses", "anthropic" or "gemini". With `stream`, the bytes are
     server-sent events; without, one JSON document.
     """
-    return b"".join(
-        data for data, _ in _encode_reply(reply, protocol, timed_parts(reply) if stream else None)
-    )
+    return b"".join(data for data, _ in _encode_reply(reply, protocol, stream))
 
 
 def _encode_reply(
-    reply: Reply, protocol: Protocol, parts: list[TimedPart] | None
+    reply: Reply, protocol: Protocol, stream: bool, source_frames: Iterable[Frame] = ()
 ) -> list[tuple[bytes, float | None]]:
-    """The bytes of each event with its time. If `parts` is None, the one unstreamed body."""
+    """The bytes of each event with its time, or of the one unstreamed body."""
     if protocol not in _WRITERS:
         raise LabkitError(f"Replies are written as {', '.join(_WRITERS)}, not {protocol!r}")
-    if parts is None:
-        failed = reply.finish == "error" and not (protocol == "responses" and reply.parts)
-        body = error_body(reply, protocol)[1] if failed else _WRITERS[protocol].whole_body(reply)
-        return [(_encoded(dumps(body)), None)]
-    return [
-        (_server_sent_event(event), at) for event, at in _WRITERS[protocol].events(reply, parts)
-    ]
+    writer, parts = _WRITERS[protocol], timed_parts(reply, source_frames if stream else ())
+    if reply.refusal and protocol in ("anthropic", "gemini"):  # they have no field for it
+        parts.append((Text(reply.refusal), [(reply.refusal, None)]))
+    if stream:
+        return [(_server_sent_event(event), at) for event, at in writer.events(reply, parts)]
+    failed = reply.finish == "error" and not (protocol == "responses" and reply.parts)
+    body = error_body(reply, protocol)[1] if failed else writer.whole_body(reply, parts)
+    return [(_encoded(dumps(body)), None)]
 
 
 def _encoded(text: str) -> bytes:
@@ -71,9 +71,7 @@ def convert_call(call: Call, *, to_protocol: Protocol, stream: bool | None = Non
     if status < 300 and reply.finish == "error" and not stream:
         status = error_body(reply, to_protocol)[0]
     streams = stream and status < 300
-    events = _encode_reply(
-        reply, to_protocol, timed_parts(reply, frames(call)) if streams else None
-    )
+    events = _encode_reply(reply, to_protocol, streams, frames(call))
     model = call.model or reply.model or NO_MODEL
     method = "streamGenerateContent?alt=sse" if stream else "generateContent"
     waits = {name: value for name, value in call.headers.items() if "retry" in name}

@@ -8,7 +8,6 @@ from labkit.converters.replies.common import (
     call_id,
     error_body,
     finish_word,
-    timed_parts,
     without_nulls,
 )
 from labkit.records import Reasoning, Reply, Text, ToolCall, Usage
@@ -50,15 +49,7 @@ def _block(part: Text | Reasoning | ToolCall, index: int) -> Json:
     return {"type": "thinking", "thinking": part.text, "signature": part.signature or ""}
 
 
-def _with_refusal(reply: Reply, parts: list[TimedPart]) -> list[TimedPart]:
-    """This protocol has no field for a refusal, so it becomes a last block of text."""
-    if not reply.refusal:
-        return parts
-    return [*parts, TimedPart(Text(reply.refusal), [(reply.refusal, None)])]
-
-
-def whole_body(reply: Reply) -> Json:
-    parts = _with_refusal(reply, timed_parts(reply))
+def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
     return {
         "id": reply.id or "msg_converted",
         "type": "message",
@@ -72,9 +63,10 @@ def whole_body(reply: Reply) -> Json:
 
 
 def events(reply: Reply, parts: list[TimedPart]) -> Iterator[Event]:
-    final = whole_body(reply)
+    final = whole_body(reply, parts)
+    reason = final["stop_reason"]
     yield {"type": "message_start", "message": final | {"content": [], "stop_reason": None}}, None
-    for index, (part, fragments) in enumerate(_with_refusal(reply, parts)):
+    for index, (part, fragments) in enumerate(parts):
         block = final["content"][index]
         empty: Json = {"text": "", "thinking": "", "signature": "", "input": {}}
         opening = {key: empty.get(key, value) for key, value in block.items()}
@@ -89,10 +81,10 @@ def events(reply: Reply, parts: list[TimedPart]) -> Iterator[Event]:
                 yield delta | {"delta": {"type": kind, key: text}}, at
         if signature := block.get("signature"):
             yield delta | {"delta": {"type": "signature_delta", "signature": signature}}, None
-        if final["stop_reason"] or not isinstance(part, ToolCall) or part.complete:
+        if reason or not isinstance(part, ToolCall) or part.complete:
             yield {"type": "content_block_stop", "index": index}, None
-    if final["stop_reason"]:
-        ending = {"stop_reason": final["stop_reason"], "stop_sequence": None}
+    if reason:
+        ending = {"stop_reason": reason, "stop_sequence": None}
         yield {"type": "message_delta", "delta": ending, "usage": final["usage"]}, None
         yield {"type": "message_stop"}, None
     elif reply.finish == "error":

@@ -52,7 +52,7 @@ def _call(call: ToolCall, index: int, arguments: str) -> Json:
     )
 
 
-def whole_body(reply: Reply) -> Json:
+def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
     calls = [_call(call, n, call.raw_arguments) for n, call in enumerate(reply.tool_calls)]
     message = {"role": "assistant", "content": reply.text or None, "refusal": reply.refusal}
     message |= without_nulls(reasoning_content=reply.reasoning or None, tool_calls=calls or None)

@@ -1,7 +1,8 @@
 """What the reply writers share: parts in timed fragments, finish reasons and error bodies."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from labkit.assemblers.errors import ERRORS
 from labkit.assemblers.finish import FINISHES
@@ -9,9 +10,9 @@ from labkit.records import Error, Finish, Frame, Opaque, Protocol, Reasoning, Re
 from labkit.records.jsontext import Json
 
 Fragment = tuple[str, float | None]  # text, and when it arrived
+TimedPart = tuple[Text | Reasoning | ToolCall, list[Fragment]]
 Event = tuple[Json | str, float | None]  # None: at the same time as the event before
 FRAGMENT_LENGTH = 16  # characters, where there is no source stream to follow
-_KINDS = {Text: "text", Reasoning: "reasoning", ToolCall: "tool"}
 _NEAREST: dict[Finish, Finish] = {
     "tool_calls": "stop",
     "context_overflow": "length",
@@ -21,33 +22,30 @@ _NEAREST: dict[Finish, Finish] = {
 }
 
 
-class TimedPart(NamedTuple):
-    part: Text | Reasoning | ToolCall
-    fragments: list[Fragment]
-
-
-def timed_parts(reply: Reply, frames: Iterable[Frame] = ()) -> list[TimedPart]:
+def timed_parts(reply: Reply, frames: Iterable[Frame]) -> list[TimedPart]:
     """Each part in the fragments in which `frames` delivered it, or else in even ones.
 
     Opaque parts are left out, since no other protocol can hold them.
     """
-    streamed: dict[tuple[int, str], list[Fragment]] = {}
+    streamed = defaultdict[int, list[Fragment]](list)
     for frame in frames:
         for delta in frame.deltas:
-            streamed.setdefault((delta.part, delta.kind), []).append((delta.text, frame.at))
-    cuts: dict[tuple[str, str], list[list[Fragment]]] = {}
-    for (_, kind), fragments in streamed.items():
-        cuts.setdefault((kind, "".join(text for text, _ in fragments)), []).append(fragments)
+            if delta.kind != "other":
+                streamed[delta.part].append((delta.text, frame.at))
+    by_text = defaultdict[str, list[list[Fragment]]](list)
+    for fragments in streamed.values():
+        by_text["".join(text for text, _ in fragments)].append(fragments)
     found = []
     for part in reply.parts:
         if not isinstance(part, Opaque):
             text = part.raw_arguments if isinstance(part, ToolCall) else part.text
-            even: list[Fragment] = [
-                (text[i : i + FRAGMENT_LENGTH], None) for i in range(0, len(text), FRAGMENT_LENGTH)
-            ]
-            same = cuts.get((_KINDS[type(part)], text))
-            found.append(TimedPart(part, same.pop(0) if same else even or [("", None)]))
+            found.append((part, by_text[text].pop(0) if by_text[text] else _even_fragments(text)))
     return found
+
+
+def _even_fragments(text: str) -> list[Fragment]:
+    starts = range(0, len(text) or 1, FRAGMENT_LENGTH)
+    return [(text[start : start + FRAGMENT_LENGTH], None) for start in starts]
 
 
 def call_id(call: ToolCall, index: int) -> str:

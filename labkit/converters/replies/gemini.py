@@ -8,7 +8,6 @@ from labkit.converters.replies.common import (
     TimedPart,
     error_body,
     finish_word,
-    timed_parts,
     without_nulls,
 )
 from labkit.records import Reasoning, Reply, ToolCall, Usage
@@ -26,9 +25,7 @@ def _usage(usage: Usage | None) -> Json:
     )
 
 
-def _parts(
-    reply: Reply, parts: list[TimedPart], *, cut: bool
-) -> Iterator[tuple[Json, float | None]]:
+def _parts(parts: list[TimedPart], *, cut: bool) -> Iterator[tuple[Json, float | None]]:
     """A call arrives whole or not at all, and a signed part is never split."""
     for part, fragments in parts:
         signed, end = without_nulls(thoughtSignature=part.signature), fragments[-1][1]
@@ -39,8 +36,6 @@ def _parts(
         elif isinstance(part.arguments, dict):
             call = without_nulls(id=part.id, name=part.name) | {"args": part.arguments}
             yield {"functionCall": call, **signed}, end
-    if reply.refusal:
-        yield {"text": reply.refusal}, None
 
 
 def _chunk(reply: Reply, parts: list[Json], *, last: bool) -> Json:
@@ -56,13 +51,12 @@ def _chunk(reply: Reply, parts: list[Json], *, last: bool) -> Json:
     )
 
 
-def whole_body(reply: Reply) -> Json:
-    parts = [part for part, _ in _parts(reply, timed_parts(reply), cut=False)]
-    return _chunk(reply, parts, last=True)
+def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
+    return _chunk(reply, [part for part, _ in _parts(parts, cut=False)], last=True)
 
 
 def events(reply: Reply, parts: list[TimedPart]) -> Iterator[Event]:
-    for part, at in _parts(reply, parts, cut=True):
+    for part, at in _parts(parts, cut=True):
         yield _chunk(reply, [part], last=False), at
     yield _chunk(reply, [{"text": ""}], last=True), None
     if reply.finish == "error":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from labkit.assemblers.protocols.responses import CALLS
 from labkit.converters.replies.chat import openai_usage
 from labkit.converters.replies.common import (
     Event,
@@ -10,7 +11,6 @@ from labkit.converters.replies.common import (
     call_id,
     error_body,
     finish_word,
-    timed_parts,
     without_nulls,
 )
 from labkit.records import Reasoning, Reply, Text, ToolCall
@@ -27,13 +27,15 @@ _INNER = {
 
 def _item(part: Text | Reasoning | ToolCall, index: int) -> Json:
     if isinstance(part, ToolCall):
-        call = {"call_id": call_id(part, index), "name": part.name, "arguments": part.raw_arguments}
-        status = "completed" if part.complete else "incomplete"
-        call |= without_nulls(namespace=part.namespace)
-        if part.custom:
-            call["input"] = call.pop("arguments")
-            return {"type": "custom_tool_call", "id": f"ctc_{index}", "status": status, **call}
-        return {"type": "function_call", "id": f"fc_{index}", "status": status, **call}
+        kind, prefix = ("custom_tool_call", "ctc") if part.custom else ("function_call", "fc")
+        return without_nulls(
+            type=kind,
+            id=f"{prefix}_{index}",
+            status="completed" if part.complete else "incomplete",
+            call_id=call_id(part, index),
+            name=part.name,
+            namespace=part.namespace,
+        ) | {CALLS[kind]: part.raw_arguments}
     if isinstance(part, Reasoning):
         summary = [{"type": "summary_text", "text": part.text}] if part.text else []
         names = without_nulls(id=part.id or f"rs_{index}", encrypted_content=part.signature)
@@ -59,7 +61,7 @@ def _items(reply: Reply, parts: list[TimedPart]) -> list[tuple[Json, list[Fragme
     return items
 
 
-def whole_body(reply: Reply) -> Json:
+def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
     refused = reply.finish == "refusal" and reply.refusal
     word = "completed" if refused else finish_word(reply, "responses")
     cut = word not in ("completed", None)
@@ -76,7 +78,7 @@ def whole_body(reply: Reply) -> Json:
         "status": status,
         "error": error,
         "incomplete_details": {"reason": word} if cut else None,
-        "output": [item for item, _ in _items(reply, timed_parts(reply))],
+        "output": [item for item, _ in _items(reply, parts)],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
@@ -90,7 +92,7 @@ def events(reply: Reply, parts: list[TimedPart]) -> Iterator[Event]:
 
 
 def _events(reply: Reply, parts: list[TimedPart]) -> Iterator[tuple[str, Json, float | None]]:
-    final = whole_body(reply)
+    final = whole_body(reply, parts)
     blank: Json = {
         "status": "in_progress",
         "output": [],
@@ -110,15 +112,14 @@ def _events(reply: Reply, parts: list[TimedPart]) -> Iterator[tuple[str, Json, f
         opening = {key: empty.get(key, value) for key, value in item.items()}
         yield "output_item.added", {"output_index": index, "item": opening}, fragments[0][1]
         where = {"output_index": index, "item_id": item["id"]}
-        if "call_id" in item:
-            key = "input" if "input" in item else "arguments"
-            kind = f"{item['type']}_{key}"
+        if key := CALLS.get(item["type"]):
+            kind, final_text = f"{item['type']}_{key}", {key: item[key]}
             for text, at in fragments:
                 yield f"{kind}.delta", where | {"delta": text}, at
             if key == "input":
-                yield f"{kind}.done", where | {key: item[key]}, None
+                yield f"{kind}.done", where | final_text, None
             elif item["status"] == "completed":
-                yield f"{kind}.done", where | {"name": item["name"], key: item[key]}, None
+                yield f"{kind}.done", where | {"name": item["name"]} | final_text, None
         for inner in item.get("content") or item.get("summary") or ():
             text_event, part_event, list_key = _INNER[inner["type"]]
             key = "refusal" if text_event == "refusal" else "text"

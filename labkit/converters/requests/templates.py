@@ -76,8 +76,8 @@ def load_format(protocol: str) -> Format:
             return value
         if "field" not in value:
             return {key: pattern(inner) for key, inner in value.items()}
-        values, children = dict(value.get("values", ())), templates(value.get("templates", ()))
-        return Slot(**value | {"values": values, "templates": children})
+        value = value | {"templates": templates(value.get("templates", ()))}
+        return Slot(values=dict(value.pop("values", ())), **value)
 
     roles = {role: templates(names) for role, names in document.pop("roles").items()}
     return Format(templates(["request"]), roles, **document)
