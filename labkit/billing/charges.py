@@ -1,20 +1,21 @@
 """Multiply each call's quantities by its rates. This is all of a bill's arithmetic."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pandas as pd
 
 from labkit.billing.basis import Gap
-from labkit.billing.columns import Array, is_used, numbers
+from labkit.billing.columns import Array, is_used
 from labkit.billing.listings import When, with_fallbacks
 from labkit.billing.prices import TOKEN_RATES
 from labkit.billing.quantities import PARTS, TOKENS, Quantities
 from labkit.billing.quotes import RATED_BY, RowQuotes, quotes_of
 from labkit.billing.snapshots import Snapshot
 from labkit.records import LabkitError, Pass
+from labkit.records.jsontext import Json
 
 _FREE_UNLESS_LISTED = {"requests": 0.0, "grounded_prompts": 0.0}
 
@@ -99,35 +100,31 @@ def _passes_of(turns: pd.DataFrame) -> pd.DataFrame | None:
     A pass is one run of a model within a call, such as a compaction, an advisor or a fallback. Each
     may use another model, so each is priced by itself.
     """
-    if not (is_used(turns, "passes") and (found := list(_decoded_passes(turns)))):
+    if not is_used(turns, "passes"):
         return None
-    own = pd.DataFrame(found).set_index("row")
-    calls = turns.iloc[own.index].set_axis(own.index)
-    passes = calls.filter([*RATED_BY, "time"]).assign(**own.drop(columns="model"))
-    passes["model"] = own["model"].astype(object).where(own["model"].notna(), calls.get("model"))
-    # A what-if that edits a call's counts leaves its passes stale, and the counts then stand.
-    summed = own[list(TOKENS)].astype(float).groupby("row").transform("sum").to_numpy()
-    stated = np.column_stack([np.fmax(numbers(calls, name), 0) for name in TOKENS])
-    return passes[(summed == stated).all(axis=1)]
-
-
-def _decoded_passes(turns: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    rows = np.flatnonzero(turns["passes"].notna())
-    texts = turns["passes"].iloc[rows].astype("str")
-    several = texts.str.contains(r'(?s)"kind".*"kind"').to_numpy(bool)
-    for row, text in zip(rows[several], texts[several], strict=True):
+    rows = np.flatnonzero(turns["passes"].astype("str").str.contains(r'(?s)"kind".*"kind"'))
+    calls = turns.filter([*RATED_BY, *TOKENS, "time", "passes"]).iloc[rows]
+    calls = calls.fillna(dict.fromkeys(TOKENS, 0)).assign(row=rows)
+    found = []
+    for place, call in zip(calls.index, calls.to_dict("records"), strict=True):
         try:
-            passes = msgspec.json.decode(text, type=list[Pass])
+            found += _pass_rows(call, msgspec.json.decode(call["passes"], type=list[Pass]))
         except ValueError as error:
-            place = turns.index[row]
             raise LabkitError(f"the column passes is broken at {place!r}: {error}") from None
-        fell_back = any(each.kind == "fallback_message" for each in passes)
-        for each in passes:
-            counts = {name: getattr(each.usage, name) for name in (*TOKENS, "cache_write_1h")}
-            # In a chain of fallbacks, an attempt with no output was a refusal.
-            attempt = fell_back and each.kind in ("message", "fallback_message")
-            finish = "refusal" if attempt else None
-            yield {"row": row, "model": each.model, "finish": finish} | counts
+    return pd.DataFrame(found).set_index("row") if found else None
+
+
+def _pass_rows(call: Json, passes: list[Pass]) -> Iterator[Json]:
+    for name in TOKENS:
+        if sum(getattr(each.usage, name) or 0 for each in passes) != call.get(name, 0):
+            return  # a what-if has edited the call's counts, which then stand
+    fell_back = any(each.kind == "fallback_message" for each in passes)
+    for each in passes:
+        counts = {name: getattr(each.usage, name) for name in (*TOKENS, "cache_write_1h")}
+        # In a chain of fallbacks, an attempt with no output was a refusal.
+        attempt = fell_back and each.kind in ("message", "fallback_message")
+        own = {"model": each.model or call.get("model"), "finish": "refusal" if attempt else None}
+        yield call | counts | own | {"passes": None}
 
 
 def _add_passes(calls: Charges, rows: pd.Index, passes: Charges) -> None:

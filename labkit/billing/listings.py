@@ -147,12 +147,13 @@ def _listing(snapshot: Snapshot, provider: str, model: str, is_sold: bool) -> Li
     called = match = index.find(provider, model)
 
     def rules_for(rules: tuple[Rule, ...], *found: Match) -> tuple[Rule, ...]:
-        names = [model, *(m.model for m in found), *(m.entry.id.lower() for m in found if m.entry)]
+        providers = {m.provider for m in found}
+        names = {model, *(m.model for m in found), *(m.entry.id.lower() for m in found if m.entry)}
         return tuple(
             rule
             for rule in rules
-            if matches(rule.model, *names)
-            and matches(map(provider_id, rule.provider), *(m.provider for m in found))
+            if matches(map(provider_id, rule.provider), *providers)
+            and matches(rule.model, *names)
             and snapshot.is_corrected_by(rule, found[-1])
         )
 

@@ -8,6 +8,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from functools import cache
+from itertools import product, starmap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -192,20 +193,22 @@ def _check_names(rates: Rates) -> None:
 
 def matches(patterns: Iterable[str], *names: str) -> bool:
     """Whether a pattern, in which `*` stands for any text, matches a name."""
-    return any(fits(pattern, name) for pattern in patterns for name in names)
+    return any(starmap(fits, product(patterns, names)))
 
 
 def fits(pattern: str, name: str) -> bool:
     """Match one pattern. `fnmatch` would compile hundreds of regexes in every command."""
-    first, *pieces = pattern.split("*")
-    if not pieces or not name.startswith(first):
+    if "*" not in pattern:
         return name == pattern
-    rest = name[len(first) :]
-    for piece in filter(None, pieces[:-1]):
+    first, *middle, last = pattern.split("*")
+    if not name.startswith(first):
+        return False
+    rest = name.removeprefix(first)
+    for piece in filter(None, middle):
         _, found, rest = rest.partition(piece)
         if not found:
             return False
-    return rest.endswith(pieces[-1])
+    return rest.endswith(last)
 
 
 def read_bytes(path: Path) -> bytes:

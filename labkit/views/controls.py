@@ -59,12 +59,15 @@ class Choices:
             show_widgets(self._widgets.values())
 
     def __getitem__(self, name: str) -> Any:
-        spec, widget = self._specs[name], self._widgets.get(name)
-        if isinstance(spec, Mapping):
-            return spec[list(spec)[self._place(name)]] if spec else None
-        if widget:
-            return widget.value
-        return spec[0] if isinstance(spec, range) else spec
+        spec, value = self._specs[name], self._shown(name)
+        return spec.get(value) if isinstance(spec, Mapping) else value
+
+    def _shown(self, name: str) -> Any:
+        """What a control is set to, which for a menu is the label of the choice."""
+        if name in self._widgets:
+            return self._widgets[name].value
+        spec = self._specs[name]
+        return next(iter(spec), None) if isinstance(spec, Mapping | range) else spec
 
     def show(self, draw: Callable[..., object]) -> None:
         """Show what `draw` returns, and again whenever a control that it names changes."""
@@ -77,7 +80,7 @@ class Choices:
 
         def draw_chosen() -> None:
             if menus and not page.current.lack:
-                items = {name: list(self._specs[name])[self._place(name)] for name in menus}
+                items = {name: self._shown(name) for name in menus}
                 page.emit(macros("notices").chosen(items), labkit="chosen")
             show_value(draw(**{name: self[name] for name in names}))
 
@@ -85,9 +88,6 @@ class Choices:
             self.follow(names, canvas(draw_chosen))
         else:
             draw_chosen()
-
-    def _place(self, name: str) -> int:
-        return self._widgets[name].value if self._widgets else 0
 
     def follow(self, names: list[str], react: Callable[[], None]) -> None:
         """Call `react` when one of these controls changes. A rerun cell replaces its own."""
@@ -177,7 +177,7 @@ def _as_menu(spec: Any) -> Any:
 
 
 def _widget(title: str, spec: Any) -> Any:
-    """The control for one spec. A menu's value is the place of the choice."""
+    """The control for one spec. A menu's value is the label of the choice."""
     import ipywidgets
 
     shared = {"description": title, "style": {"description_width": "initial"}}
@@ -195,7 +195,7 @@ def _widget(title: str, spec: Any) -> Any:
             spec[0], spec[0], spec[-1], spec.step, continuous_update=False, **shared
         )
     if isinstance(spec, Mapping):
-        options = [(page.shortened(text, 90), place) for place, text in enumerate(spec)]
+        options = [(page.shortened(label, 90), label) for label in spec]
         return ipywidgets.Dropdown(options=options, layout={"width": "max-content"}, **shared)
     box = ipywidgets.IntText if isinstance(spec, int) else ipywidgets.FloatText
     return box(spec, layout={"width": "12em"}, **shared)

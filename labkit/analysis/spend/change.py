@@ -16,12 +16,11 @@ from labkit.billing.quantities import PARTS
 from labkit.billing.totals import calls_in, left_out
 from labkit.records.card import card
 from labkit.records.labels import value_label
-from labkit.records.usage import INPUTS, hit_rate
+from labkit.records.usage import INPUTS, hit_rate, whole_input
 from labkit.records.words import dollars, percent
 from labkit.traffic.period import utc_times
 
 DOLLARS, TOKENS = list(PARTS), list(PARTS.values())
-CAUSES = ["call count", "model mix", "prompt size", "cache hits", "output", "rates", "tool fees"]
 _DROP = 0.3  # a smaller fall in the share of input from the cache is not worth naming
 _SHARED = 0.1  # of the cost, in projects that both periods have, for them to be comparable
 _OTHER_PROJECTS = "Those periods cover different projects, so they do not show a trend."
@@ -100,40 +99,52 @@ def spend_change(before: Calls, after: Calls, *, by: str = "session") -> SpendCh
     Calls with no price count in "call count", at the earlier average. The cause "no price" then
     takes them out again, so that they never look like a saving.
     """
-    before, after = billed_of(before), billed_of(after)
-    old, new = _totals(before, by), _totals(after, by)
+    old, new = _Period(billed_of(before), by), _Period(billed_of(after), by)
     # With nothing to compare with, the later calls are their own baseline: all is call count.
-    base, latest = (t.groupby(level="model").sum() for t in (new if old.empty else old, new))
-    rates = _rates(base, latest)
+    base = new.models if old.models.empty else old.models
+    rates = _rates(base, new.models)
     average = base["usd"].sum() / (base["calls"].sum() or 1)
     # The earlier period's own steps sum to zero. Taking them off leaves an unchanged session at
     # zero, however far it is from the average.
-    groups = _steps(new, _expected_calls(base, latest), rates, average).sub(
-        _steps(old, _expected_calls(base, base), rates, average), fill_value=0
-    )
-    measures = _measures(old, new)
-    if not (old["fees"].any() or new["fees"].any()):
-        groups = groups.drop(columns="tool fees")
-    unpriced = [left_out(t).groupby(group_keys(t, by)).sum() for t in (before, after)]
-    counts = [int(each.sum()) for each in unpriced]
-    if any(counts):
-        hidden = unpriced[1].sub(unpriced[0], fill_value=0) * average
-        groups = groups.reindex(groups.index.union(hidden.index), fill_value=0.0)
-        groups["no price"] = 0 - hidden.reindex(groups.index, fill_value=0)
-        groups["call count"] -= groups["no price"]
-        measures.loc["call count", ["before", "after"]] += counts
-        measures.loc["no price"] = ["calls with no price", *counts]
-    causes = pd.DataFrame({"usd": groups.sum()}).rename_axis("cause").join(measures)
-    causes.attrs["periods"] = [_ends(before), _ends(after)]
-    causes.attrs["doubts"] = _doubts(before, after)
-    causes.attrs["comparable"] = causes.attrs["doubts"] != _OTHER_PROJECTS
-    was, now = _bills(old, unpriced[0], groups.index), _bills(new, unpriced[1], groups.index)
+    steps = _steps(new, base, rates, average).sub(_steps(old, base, rates, average), fill_value=0)
+    if not (old.models["fees"].any() or new.models["fees"].any()):
+        steps = steps.drop(columns="tool fees")
+    if unpriced := int(old.unpriced.sum() + new.unpriced.sum()):
+        unbilled = new.unpriced.sub(old.unpriced, fill_value=0) * average
+        steps = steps.reindex(unbilled.index, fill_value=0.0).assign(**{"no price": 0 - unbilled})
+        steps["call count"] += unbilled
+
+    causes = steps.sum().to_frame("usd").rename_axis("cause").join(_measures(old, new))
+    doubts = _doubts(old.billed, new.billed)
+    causes.attrs = {"periods": [old.ends, new.ends], "doubts": doubts}
+    causes.attrs["comparable"] = doubts != _OTHER_PROJECTS
+    was, now = (each.groups.reindex(steps.index, fill_value=0) for each in (old, new))
     change = now.fillna(0) - was.fillna(0)  # in the priced calls, which the causes add up to
-    sums = pd.DataFrame({"usd_before": was, "usd_after": now, "usd_change": change})
-    groups = sums.join(groups).sort_values("usd_change", key=abs, ascending=False, kind="stable")
-    usd_before = old["usd"].sum(min_count=int(counts[0] > 0))
-    usd_after = new["usd"].sum(min_count=int(counts[1] > 0))
-    return SpendChange(usd_before, usd_after, causes, groups.rename_axis(by), sum(counts))
+    groups = pd.DataFrame({"usd_before": was, "usd_after": now, "usd_change": change}).join(steps)
+    groups = groups.sort_values("usd_change", key=abs, ascending=False, kind="stable")
+    return SpendChange(old.usd, new.usd, causes, groups.rename_axis(by), unpriced)
+
+
+class _Period:
+    """One of the two bills, summed in the ways that the comparison needs."""
+
+    def __init__(self, billed: pd.DataFrame, by: str) -> None:
+        self.billed, times = billed, utc_times(billed)
+        # Its first and last day, or else the times of its first and last call.
+        self.ends = billed.attrs.get("days") or [str(times.min()), str(times.max())]
+        group, model = group_keys(billed, by).rename("group"), group_keys(billed, "priced_as")
+        rows = billed[[*TOKENS, *DOLLARS, "usd"]].assign(fees=billed["usd_tools"]).astype(float)
+        rows["calls"] = calls_in(billed).clip(lower=1)
+        # The priced calls' counts and dollars, by group and model, and by model alone.
+        self.totals = (
+            rows.set_index([group, model]).dropna(subset="usd").groupby(level=[0, 1]).sum()
+        )
+        self.models = self.totals.groupby("priced_as").sum()
+        self.unpriced = left_out(billed).groupby(group).sum()
+        # Dollars are unknown where calls have no price and no other call has one.
+        usd = billed["usd"].groupby(group).sum(min_count=1)
+        self.groups = usd.mask(usd.isna() & (self.unpriced == 0), 0)
+        self.usd = usd.sum(min_count=int(self.unpriced.any()))
 
 
 def _doubts(before: pd.DataFrame, after: pd.DataFrame) -> str:
@@ -148,26 +159,6 @@ def _doubts(before: pd.DataFrame, after: pd.DataFrame) -> str:
     if change and (new_plan - old_plan) / change > 0.5:
         return "A subscription covers most of the difference."
     return ""
-
-
-def _ends(billed: pd.DataFrame) -> list[str]:
-    """A period's first and last day, or else the times of its first and last call."""
-    times = utc_times(billed)
-    return billed.attrs.get("days") or [str(times.min()), str(times.max())]
-
-
-def _bills(totals: pd.DataFrame, unpriced: pd.Series, groups: pd.Index) -> pd.Series:
-    """Each group's dollars: zero if it made no call, and missing if none of its calls is priced."""
-    usd = totals["usd"].groupby(level=0).sum().reindex(groups)
-    return usd.mask(usd.isna() & (unpriced.reindex(groups, fill_value=0) == 0), 0)
-
-
-def _totals(billed: pd.DataFrame, by: str) -> pd.DataFrame:
-    """The priced calls' counts and dollars, by group and model."""
-    keys = [group_keys(billed, by).rename("group"), group_keys(billed, "priced_as").rename("model")]
-    rows = billed[[*TOKENS, *DOLLARS, "usd_tools", "usd"]].astype(float)
-    rows = rows.assign(calls=calls_in(billed).clip(lower=1)).rename(columns={"usd_tools": "fees"})
-    return rows.set_index(keys).dropna(subset="usd").groupby(level=["group", "model"]).sum()
 
 
 def _rates(base: pd.DataFrame, latest: pd.DataFrame) -> pd.DataFrame:
@@ -187,8 +178,7 @@ def _expected_calls(base: pd.DataFrame, latest: pd.DataFrame) -> pd.DataFrame:
     A model that gains a share of the calls is assumed to take them over, at the same size, from the
     models that lose it.
     """
-    was, now = (t["calls"] / t["calls"].sum() for t in (base, latest))
-    was, now = was.align(now, fill_value=0)
+    was, now = _shares(base).align(_shares(latest), fill_value=0)
     kept = was.clip(upper=now)
     shapes = base[[*TOKENS, "fees"]].div(base["calls"], axis=0).reindex(was.index, fill_value=0)
     moved = shapes.mul(was - kept, axis=0).sum() / ((was - kept).sum() or 1)
@@ -197,46 +187,45 @@ def _expected_calls(base: pd.DataFrame, latest: pd.DataFrame) -> pd.DataFrame:
 
 
 def _steps(
-    totals: pd.DataFrame, expected: pd.DataFrame, rates: pd.DataFrame, average: float
+    period: _Period, base: pd.DataFrame, rates: pd.DataFrame, average: float
 ) -> pd.DataFrame:
     """The dollars that each cause adds for each group, from nothing up to its real bill."""
-    models = totals.index.get_level_values("model")
-    rates = rates.reindex(models).set_axis(totals.index)
-    usual = expected.reindex(models).set_axis(totals.index).mul(totals["calls"], axis=0)
-    as_usual, as_is = usual[TOKENS] * rates, totals[TOKENS] * rates
-    usual_prompt, real_prompt = as_usual[INPUTS].sum(axis=1), as_is[INPUTS].sum(axis=1)
-    growth = totals[INPUTS].sum(axis=1) / usual[INPUTS].sum(axis=1)
-    resized = (usual_prompt * growth).fillna(real_prompt)
-    levels = [
-        totals["calls"] * average,
-        usual_prompt + as_usual["output"] + usual["fees"],
-        resized + as_usual["output"] + usual["fees"],
-        real_prompt + as_usual["output"] + usual["fees"],
-        real_prompt + as_is["output"] + usual["fees"],
-        totals["usd"] - totals["fees"] + usual["fees"],
-        totals["usd"],
-    ]
-    steps = {c: b - a for c, a, b in zip(CAUSES, [0, *levels], levels, strict=False)}
-    return pd.DataFrame(steps).groupby(level="group").sum()
+    real = period.totals
+    usual = _expected_calls(base, period.models).reindex(real.index, level=1)
+    usual, rates = usual.mul(real["calls"], axis=0), rates.reindex(real.index, level=1)
+    usual_usd, real_usd = usual[TOKENS] * rates, real[TOKENS] * rates
+    usual_prompt, real_prompt = usual_usd[INPUTS].sum(axis=1), real_usd[INPUTS].sum(axis=1)
+    resized = (usual_prompt * whole_input(real) / whole_input(usual)).fillna(real_prompt)
+    steps = {
+        "call count": real["calls"] * average,
+        "model mix": usual_usd.sum(axis=1) + usual["fees"] - real["calls"] * average,
+        "prompt size": resized - usual_prompt,
+        "cache hits": real_prompt - resized,
+        "output": real_usd["output"] - usual_usd["output"],
+        "rates": real["usd"] - real["fees"] - real_usd.sum(axis=1),
+        "tool fees": real["fees"] - usual["fees"],
+    }
+    return pd.DataFrame(steps).groupby(level=0).sum()
 
 
-def _measures(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+def _measures(old: _Period, new: _Period) -> pd.DataFrame:
     """A figure for each cause in each period, for a reader to check the split against."""
-    calls = [t["calls"].groupby(level="model").sum() for t in (old, new)]
-    shares = [100 * each / each.sum() for each in calls]
-    gains = shares[1].sub(shares[0], fill_value=0)
+    was, now = _shares(old.models), _shares(new.models)
+    gains = now.sub(was, fill_value=0)
     riser = gains.idxmax() if len(gains) else "any model"
-    columns = {}
-    for period, totals, share in zip(("before", "after"), (old, new), shares, strict=True):
-        sums = totals.sum()
-        count, prompt = sums["calls"] or float("nan"), sums[INPUTS].sum() or float("nan")
-        columns[period] = {
-            "calls": sums["calls"],
-            f"% of calls to {riser}": share.get(riser, 0),
-            "prompt tokens a call": prompt / count,
-            "% of prompt from cache": 100 * hit_rate(sums.to_frame().T).item(),
-            "output tokens a call": sums["output"] / count,
-            None: None,  # no one figure stands for all the rates
-            "$ of fees per 1,000 calls": 1000 * sums["fees"] / count,
-        }
-    return pd.DataFrame(columns, dtype=float).reset_index(names="measure").set_axis(CAUSES)
+    sums = pd.DataFrame({"before": old.models.sum(), "after": new.models.sum()}).T
+    calls, unpriced = sums["calls"], [old.unpriced.sum(), new.unpriced.sum()]
+    measures = {
+        "call count": ("calls", *calls + unpriced),
+        "model mix": (f"% of calls to {riser}", 100 * was.get(riser, 0), 100 * now.get(riser, 0)),
+        "prompt size": ("prompt tokens a call", *whole_input(sums) / calls),
+        "cache hits": ("% of prompt from cache", *100 * hit_rate(sums)),
+        "output": ("output tokens a call", *sums["output"] / calls),
+        "tool fees": ("$ of fees per 1,000 calls", *1000 * sums["fees"] / calls),
+        "no price": ("calls with no price", *unpriced),
+    }
+    return pd.DataFrame(measures.values(), list(measures), ["measure", "before", "after"])
+
+
+def _shares(models: pd.DataFrame) -> pd.Series:
+    return models["calls"] / models["calls"].sum()

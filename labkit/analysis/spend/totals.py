@@ -6,11 +6,11 @@ from datetime import date, timedelta
 import pandas as pd
 
 from labkit.billing.bills import Calls, billed_of
-from labkit.billing.totals import bill_total, summarise
+from labkit.billing.totals import summarise
 from labkit.records import LabkitError
-from labkit.records.usage import INPUTS, hit_rate
+from labkit.records.usage import hit_rate, whole_input
 from labkit.traffic import turns_of
-from labkit.traffic.period import Day, Period, local_times
+from labkit.traffic.period import Day, Period, local_times, utc_times
 
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}  # a week is ISO 8601's
 _STAND_INS = {"session": "source", "model": "requested_model", "label": "user"}
@@ -85,28 +85,21 @@ def spend_by(billed: Calls, by: str | Sequence[str], *, tz: str | None = None) -
     and anything else most expensive first. `billed` is the table from `bill`, or traffic.
 
     `unpriced` counts the calls that `usd` leaves out, and a group with no priced call has no `usd`.
-    Calls with no time have no `day`, and `attrs["undated"]` holds their `BillTotal`.
+    Calls with no time have no `day`, and are left out of a table by day.
     """
     table, names = billed_of(billed), [by] if isinstance(by, str) else list(dict.fromkeys(by))
     if not names:
         raise LabkitError("name a column to group by")
-    undated = local_times(table, tz).isna() if "day" in names else pd.Series(False, table.index)
-    grouped = table[~undated] if undated.any() else table
-    sums = in_order(summarise(grouped, [group_keys(grouped, name, tz) for name in names]))
-    totals = pd.DataFrame(
-        {
-            "calls": sums["calls"],
-            "unpriced": sums["unpriced"],
-            "prompt": sums[INPUTS].astype(float).sum(axis=1, min_count=1),
-            "output": sums["output"].astype(float),
-            "hit_rate": hit_rate(sums),
-            "usd": sums["usd"],
-            "share": sums["usd"] / sums["usd"].sum(),
-        }
+    if "day" in names and (undated := utc_times(table).isna()).any():
+        table = table[~undated]
+    sums = in_order(summarise(table, [group_keys(table, name, tz) for name in names]))
+    return sums[["calls", "unpriced"]].assign(
+        prompt=whole_input(sums),
+        output=sums["output"].astype(float),
+        hit_rate=hit_rate(sums),
+        usd=sums["usd"],
+        share=sums["usd"] / sums["usd"].sum(),
     )
-    if "day" in names:
-        totals.attrs["undated"] = bill_total(table[undated])
-    return totals
 
 
 def group_keys(billed: pd.DataFrame, by: str, tz: str | None = None) -> pd.Series:

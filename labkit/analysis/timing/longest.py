@@ -9,6 +9,7 @@ import pandas as pd
 from labkit.analysis.timing.metrics import METRICS, timed_turns
 from labkit.analysis.timing.slow import UNCACHED_SHARE, in_words, slow_turns
 from labkit.analysis.timing.timeline import timeline
+from labkit.analysis.work.owners import TIME, sessions_of
 from labkit.billing.bills import Calls
 from labkit.records import guard
 from labkit.records.card import printable
@@ -36,8 +37,9 @@ def longest_turns(traffic: Calls, *, top: int = 10) -> pd.DataFrame:
     shows it.
     """
     traffic = list(traffic) if isinstance(traffic, Iterator) else traffic
-    longest = _worst(traffic, max(top, _KEPT)).nlargest(top, "seconds")
+    longest = remembered(traffic, _worst, max(top, _KEPT), keep=pd.DataFrame)
     slow = slow_turns(traffic).drop_duplicates(["source", "exchange"])
+    longest = longest.nlargest(top, "seconds")
     longest = longest.merge(slow[["source", "exchange", "excess", "cause", "why"]], how="left")
     reasons = pd.DataFrame(map(_reason, longest.itertuples()), columns=["cause", "why"])
     return longest[_COLUMNS].join(reasons)
@@ -45,15 +47,12 @@ def longest_turns(traffic: Calls, *, top: int = 10) -> pd.DataFrame:
 
 def longest_wait(traffic: Calls) -> pd.DataFrame:
     """The turn that waited longest for a person, as one row, or none if no wait is known."""
-    waits = _worst(traffic, _KEPT).query("person_seconds >= 1").nlargest(1, "person_seconds")
+    worst = remembered(traffic, _worst, _KEPT, keep=pd.DataFrame)
+    waits = worst.query("person_seconds >= 1").nlargest(1, "person_seconds")
     return waits[["source", "exchange"]].assign(seconds=waits["person_seconds"])
 
 
 def _worst(traffic: Calls, top: int) -> pd.DataFrame:
-    return remembered(traffic, _timed_worst, top, keep=pd.DataFrame)
-
-
-def _timed_worst(traffic: Calls, top: int) -> pd.DataFrame:
     """The last calls of the `top` longest turns, and of the one that waited longest for a person.
 
     Each has its turn's seconds and its slowest tool.
@@ -68,11 +67,9 @@ def _timed_worst(traffic: Calls, top: int) -> pd.DataFrame:
     turns = timed_turns(calls.drop(attempts.head(-1).index))
     # Tools overlap each other and their call, so each is given only the time that it adds.
     tools = tools.sort_values("ended", kind="stable")
-    tools = tools.assign(before=tools.groupby("row")["ended"].shift()).join(calls["end"], on="row")
-    added = tools["ended"] - tools[["started", "before", "end"]].max(axis=1).astype(
-        calls["end"].dtype
-    )
-    tools["added"] = added.dt.total_seconds().clip(lower=0)
+    busy = tools.assign(ended=tools.groupby("row")["ended"].shift()).join(calls["end"], on="row")
+    began = busy[["started", "ended", "end"]].max(axis=1).astype(TIME)
+    tools["added"] = (tools["ended"] - began).dt.total_seconds().clip(lower=0)
     own = tools[~tools["waits"]].sort_values("added", kind="stable")
     slowest = own.drop_duplicates("row", keep="last").set_index("row")
     turns = turns.join(slowest[["name", "detail", "outcome", "inferred", "added"]]).assign(
@@ -83,7 +80,18 @@ def _timed_worst(traffic: Calls, top: int) -> pd.DataFrame:
     turns[_PARTS] = turns[_PARTS].astype(float).fillna(0)
     turns["seconds"] = turns[_PARTS].sum(axis=1)
     rows = turns["seconds"].nlargest(top).index.union(turns["person_seconds"].nlargest(1).index)
-    return turns.loc[rows].reset_index(drop=True)
+    turns = turns.loc[rows]
+    return turns.assign(delegated=_delegated(turns, calls)).reset_index(drop=True)
+
+
+def _delegated(turns: pd.DataFrame, calls: pd.DataFrame) -> list[int]:
+    """For each turn, the calls that the subagents of its session made while its tools ran."""
+    sessions, counts = sessions_of(calls), []
+    for row, end, seconds in turns[["end", "tool_seconds"]].itertuples():
+        meanwhile = (calls["time"] - end).dt.total_seconds().between(0, seconds)
+        own = calls["agent"].notna() & (sessions == sessions[row])
+        counts.append(calls["requests"][own & meanwhile].sum())
+    return counts
 
 
 def _reason(turn: Any) -> tuple[str, str]:
@@ -109,12 +117,17 @@ def _tool_reason(turn: Any) -> tuple[str, str]:
     if pd.isna(turn.name):
         return "tool", f"The model asked for a tool, and the next call came {took} later."
     if _SUBAGENT.fullmatch(turn.name):
-        brief = pd.notna(turn.detail) and _BRIEF.search(turn.detail)
-        job = f", whose task was {_code(brief[1], 'item')}" if brief else ""
-        return "subagent", f"It spent {took} waiting for a subagent{job}."
-    tool = _code(turn.name, "tool")
+        why = f"It spent {took} waiting for a subagent"
+        if turn.delegated:
+            why += f", and subagents made {count(turn.delegated, 'call')} in that time."
+        else:
+            why += ", whose own calls are not in the log."
+        if brief := pd.notna(turn.detail) and _BRIEF.search(turn.detail):
+            why += f" The subagent was started with “{_one_line(brief[1], 'item')}”"
+        return "subagent", why
+    tool = f"`{_one_line(turn.name, 'tool')}`"
     if pd.notna(turn.detail) and not turn.detail.startswith("{"):
-        tool += f" ({_code(turn.detail, 'item')})"
+        tool += f" (`{_one_line(turn.detail, 'item')}`)"
     if turn.inferred:
         return "tool", f"The model asked for the tool {tool}, and the next call came {took} later."
     what = (
@@ -123,10 +136,9 @@ def _tool_reason(turn: Any) -> tuple[str, str]:
     return "tool", f"It spent {took} running {what} {tool}{_ENDINGS.get(turn.outcome, '')}."
 
 
-def _code(recorded: str, kind: str) -> str:
-    """A recorded name or command as one short line between backticks."""
-    line = " ".join(guard.named(recorded, kind).replace("`", "'").split())
-    return f"`{printable(line, 70)}`"
+def _one_line(recorded: str, kind: str) -> str:
+    """A recorded name or command as one short line, with no backtick to end a span of code."""
+    return printable(" ".join(guard.named(recorded, kind).replace("`", "'").split()), 70)
 
 
 def _model_reason(turn: Any) -> tuple[str, str]:

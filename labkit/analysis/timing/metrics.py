@@ -7,6 +7,7 @@ import pandas as pd
 
 from labkit.billing.bills import Calls
 from labkit.records import Call, LabkitError
+from labkit.records.usage import whole_input
 from labkit.traffic import calls_of, generations, turns_of
 from labkit.traffic.timings import output_frames
 
@@ -21,10 +22,8 @@ ALIKE = ["origin", "host", "backend", "model"]
 def timed_turns(traffic: Calls) -> pd.DataFrame:
     """The single calls that have a time to show, with their `prompt` and its `uncached` part."""
     turns = generations(turns_of(traffic))
-    turns = turns.reindex(columns=turns.columns.union(_OPTIONAL, False))
-    turns = turns.astype({"caveats": "str"})
+    turns = turns.reindex(columns=turns.columns.union(_OPTIONAL, False)).astype({"caveats": "str"})
     turns = turns[turns[METRICS].notna().any(axis=1) & turns["requests"].eq(1).fillna(False)]
-    counts = turns[["input_uncached", "cache_write", "cache_read"]].astype(float)
     # A placeholder is no count of the output, and says nothing of a turn's pace.
     uncounted = turns["caveats"].str.contains(UNCOUNTED, na=False)
     output = turns["output"].astype(float).mask(uncounted)
@@ -44,8 +43,8 @@ def timed_turns(traffic: Calls) -> pd.DataFrame:
         itl=itl,
         output_rate=1 / itl,
         model=turns["model"].astype("str").fillna(turns["requested_model"].astype("str")),
-        uncached=counts.iloc[:, :2].sum(axis=1, min_count=1),
-        prompt=counts.sum(axis=1, min_count=1),
+        uncached=turns[["input_uncached", "cache_write"]].astype(float).sum(axis=1, min_count=1),
+        prompt=whole_input(turns),
     )
 
 

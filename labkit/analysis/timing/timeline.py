@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from labkit.analysis.work.owners import TIME, work_of
+from labkit.analysis.work.owners import ends_of, runs_table, work_of
 from labkit.assemblers.errors import TRANSIENT
-from labkit.readers.pieces import columns_of
 from labkit.records import Call
 from labkit.records.call import ToolRun
 from labkit.traffic import Traffic
@@ -30,9 +29,7 @@ def attempts_of(traffic: Calls) -> pd.DataFrame:
     Where the log shows that nobody asked anything in between, it may follow after a longer wait.
     """
     threads = thread_calls(traffic)
-    calls = threads.turns.assign(request=threads.table["request"])
-    took = pd.to_timedelta(calls["duration"].astype(float).fillna(0), unit="s", errors="coerce")
-    calls["end"] = (calls["time"] + took.dt.as_unit("us")).astype(TIME)
+    calls = threads.turns.assign(request=threads.table["request"], end=ends_of)
     asked = work_of(traffic).turns["asked_at"] if isinstance(traffic, Traffic) else None
     is_logged = calls["request"].notna() & calls["session"].notna() & ~calls["has_request"]
     logged = calls[["session", "agent", "time", "end", "error", "request"]]
@@ -75,8 +72,5 @@ def _own_runs(traffic: list[Call] | pd.DataFrame, calls: pd.DataFrame) -> pd.Dat
     found: dict[Place, list[tuple[ToolRun, ...]]] = defaultdict(list)
     for call in traffic if isinstance(traffic, list) else []:
         found[call.source, call.exchange].append(call.tool_runs)
-    held = by_row(calls, found)
-    runs = pd.DataFrame(columns_of([run for runs in held.values() for run in runs], ToolRun))
-    runs["row"] = [row for row in held for _ in held[row]]
-    runs["outcome"] = runs["outcome"].astype("str").mask(runs["failed"].astype(bool), "failed")
-    return runs.astype({"started": TIME, "ended": TIME, "limit": float, "row": int})
+    runs = runs_table(by_row(calls, found))
+    return runs.assign(outcome=runs["outcome"].mask(runs["failed"].astype(bool), "failed"))

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
 from labkit.analysis.timing.timeline import timeline
+from labkit.analysis.work.outline import records
 from labkit.billing.bills import Calls
 
 SECOND = 10**9
@@ -114,32 +116,30 @@ def slow_spans(
         parts[kind] = last["id"].map(table[table["kind"] == kind].set_index("parent")["seconds"])
     parts["attempt"] = last["seconds"].where(parts["wait"].isna())
     parts["tool"] = turns["seconds"] - parts.sum(axis=1)
-    parts = parts[PARTS].fillna(0).clip(lower=0).round(9)
-    timed = parts.assign(seconds=turns["seconds"])[turns["seconds"] > 0]
-    usual = timed.groupby([turns["origin"], turns["model"]], dropna=False).transform("median")
-    extra = timed - usual
-    slow = (timed["seconds"] >= factor * usual["seconds"]) & (extra["seconds"] >= min_excess)
-    found = turns[["run", "turn", "source", "exchange", "seconds"]].join(timed[PARTS], how="right")
+    turns = turns.assign(**parts.fillna(0).clip(lower=0).round(9)).query("seconds > 0")
+    times = ["seconds", *PARTS]
+    usual = turns.groupby(["origin", "model"], dropna=False)[times].transform("median")
+    extra = turns[times] - usual
+    slow = (turns["seconds"] >= factor * usual["seconds"]) & (extra["seconds"] >= min_excess)
+    found = turns[["run", "turn", "source", "exchange", *times]]
     found = found.assign(usual=usual["seconds"], span=extra[PARTS].idxmax(axis=1))[slow]
     return found.sort_values("seconds", ascending=False, kind="stable", ignore_index=True)
 
 
 def runs(traffic: Calls, source: str | None = None) -> Iterator[tuple[str, Span]]:
     """Each run's name and tree. A run is a conversation; a session's other calls make one more."""
-    grouped: dict[Any, dict[Any, list[Span]]] = defaultdict(lambda: defaultdict(list))
-    for number, attempt in enumerate(_attempts(traffic, source)):
-        row = attempt.row
-        run = (row.conversation or _name(row), bool(attempt.start))
-        grouped[run][row.request or -1 - number].append(attempt)
+    by_run = defaultdict(list)
+    for attempt in _attempts(traffic, source):
+        by_run[attempt.row.conversation or _name(attempt.row), bool(attempt.start)].append(attempt)
     names: Counter[str] = Counter()
-    for requests in grouped.values():
-        groups = [sorted(group, key=lambda attempt: attempt.start) for group in requests.values()]
-        groups.sort(key=lambda group: group[0].start)
-        turns = list(map(_turn, groups))
-        row = turns[0].row
-        name = _name(row)
+    for attempts in by_run.values():
+        by_request = defaultdict(list)
+        for attempt in sorted(attempts, key=attrgetter("start")):
+            by_request[attempt.row.request or -attempt.row.Index].append(attempt)
+        turns = list(map(_turn, by_request.values()))
+        tree = Span("run", turns[0].start, max(turn.end for turn in turns), turns[0].row, turns)
+        name = _name(tree.row)
         names[name] += 1
-        tree = Span("run", turns[0].start, max(turn.end for turn in turns), row, turns)
         yield name if names[name] == 1 else f"{name}, run {names[name]}", tree
 
 
@@ -153,12 +153,10 @@ def _attempts(traffic: Calls, source: str | None) -> Iterator[Span]:
     calls, tools = timeline(traffic)
     if source:
         calls = calls[calls["source"] == source]
-        tools = tools[tools["row"].isin(calls.index)]
-    calls, tools = (t.astype(object).where(t.notna(), None).itertuples() for t in (calls, tools))
     by_call = defaultdict(list)
-    for tool in tools:
+    for tool in records(tools[tools["row"].isin(calls.index)]):
         by_call[tool.row].append(tool)
-    for row in calls:
+    for row in records(calls):
         start = _nanoseconds(row.time)
         end = start + round((row.duration or 0) * SECOND)
         span = Span("attempt", start, end, row)

@@ -5,6 +5,7 @@ it is redacted when they are.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,10 +67,14 @@ class Step:
 
     @property
     def gist(self) -> str:
-        """The tools that it called, or else the start of its reply."""
-        tools = [short_paths(each.subject) for each in self.reply if each.kind == "tool_call"]
+        """The tools that it called, each with its files or commands, or else its reply's start."""
+        details = defaultdict(list)
+        for tool_call in (each for each in self.reply if each.kind == "tool_call"):
+            name, _, detail = short_paths(tool_call.subject).partition(": ")
+            details[name] += [detail] if detail and not detail.startswith("{") else []
+        tools = [f"{name}: {', '.join(each)}" if each else name for name, each in details.items()]
         said = [each.text for each in self.reply if each.kind == "assistant"]
-        if said and all(": {" in tool for tool in tools):  # bare JSON says less than its words
+        if said and not any(details.values()):  # a tool's name alone says less than its words
             tools = []
         return opening("; ".join(tools or said), 140) or "No reply in the log"
 
@@ -90,7 +95,7 @@ class Step:
 
 def records(table: pd.DataFrame) -> Iterator[Any]:
     """A table's rows, with None for what is missing."""
-    return table.astype(object).where(table.notna(), None).itertuples(index=False)
+    return table.astype(object).where(table.notna(), None).itertuples()
 
 
 def cost_of(usd: float | None) -> str:

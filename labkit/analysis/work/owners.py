@@ -1,5 +1,6 @@
 """Which request each call was made for, and which tools each call ran."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,13 @@ class Work(NamedTuple):
 
 def work_of(traffic: Calls) -> Work:
     """A `Traffic` is worked out only once. No price is needed."""
-    return remembered(traffic, _work, keep=Work)
+    if isinstance(traffic, Traffic):
+        turns = traffic.turns().reset_index(drop=True)
+    else:
+        traffic = thread_calls(traffic)
+        turns = traffic.turns
+    work = remembered(traffic, _work, keep=Work)  # which holds only the columns that it adds
+    return work._replace(turns=turns.assign(**work.turns))
 
 
 def in_order(turns: pd.DataFrame) -> np.ndarray:
@@ -43,7 +50,7 @@ def in_order(turns: pd.DataFrame) -> np.ndarray:
 
 def ends_of(calls: pd.DataFrame) -> pd.Series:
     """When each call ended. One with no duration ends as it starts."""
-    took = pd.to_timedelta(calls["duration"].astype(float).fillna(0), unit="s")
+    took = pd.to_timedelta(calls["duration"].astype(float).fillna(0), unit="s", errors="coerce")
     return (calls["time"] + took.dt.as_unit("us")).astype(TIME)
 
 
@@ -62,9 +69,7 @@ def _work(traffic: Calls) -> Work:
     ran = {row: held for row, held in recorded.runs.items() if row not in logs.steps.index}
     if isinstance(traffic, Traffic):
         ran |= _runs_of_the_rest(traffic, turns.drop([*logs.steps.index, *ran]))
-    others = pd.DataFrame(columns_of([run for held in ran.values() for run in held], ToolRun))
-    others["row"] = [row for row, held in ran.items() for _ in held]
-    runs = _stacked([logs.runs, others], _RUN).reset_index(drop=True)
+    runs = _stacked([logs.runs, runs_table(ran)], _RUN).reset_index(drop=True)
 
     opened = columns_of(list(recorded.requests.values()), Request)
     calls = _stacked([steps, pd.DataFrame(opened, list(recorded.requests))], _REQUEST)
@@ -74,6 +79,13 @@ def _work(traffic: Calls) -> Work:
     turns = _numbered(turns, calls, _origins(calls.loc[order], turns, runs))
     places = logs.steps[["source", "call_id"]].astype("str")
     return Work(turns, runs, places.drop(list(threads.prompts), errors="ignore"))
+
+
+def runs_table(by_row: Mapping[int, Sequence[ToolRun]]) -> pd.DataFrame:
+    """Some tool runs as a table, each with the `row` of its call."""
+    table = pd.DataFrame(columns_of([run for runs in by_row.values() for run in runs], ToolRun))
+    table["row"] = [row for row, runs in by_row.items() for _ in runs]
+    return table.astype(_RUN)
 
 
 def _stacked(tables: list[pd.DataFrame], types: dict[str, str]) -> pd.DataFrame:
@@ -156,4 +168,5 @@ def _numbered(turns: pd.DataFrame, calls: pd.DataFrame, origin: np.ndarray) -> p
     group = pd.Series(np.where(origin >= 0, origin, -1 - session), turns.index)
     starts = request["time"].fillna(turns["time"]).groupby(group, sort=False).min()
     ranks = starts.rank(method="first", na_option="bottom").astype(int)
-    return turns.assign(task=group.map(ranks), asked=request["asked"], asked_at=request["time"])
+    threaded = turns[["conversation", "turn", "input", "hit_rate"]]
+    return threaded.assign(task=group.map(ranks), asked=request["asked"], asked_at=request["time"])

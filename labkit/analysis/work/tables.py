@@ -14,6 +14,8 @@ from labkit.records import COUNTS
 from labkit.traffic.threads.table import Calls, thread_calls
 
 _PLACE = ["source", "exchange"]
+_FROM_FIRST_CALL = ["session", "project", "asked", "conversation", "turn"]
+_OF_A_CALL = [*_FROM_FIRST_CALL, "task", "time", "asked_at", "duration", "reasoning"]
 _OF_A_TASK = (
     "session time asked calls tool_runs failed_runs seconds model_seconds tool_seconds wait "
     f"{' '.join(COUNTS)} usd unpriced conversation turn project asked_before unknown_runs"
@@ -55,10 +57,10 @@ def tasks(
     work = work_of(traffic)
     calls = bill(work.turns, snapshot=snapshot, as_model=as_model)
     sums = summarise(calls, [calls["task"]])
-    calls = calls.assign(end=ends_of(calls)).loc[in_order(calls)]
+    calls = calls[_OF_A_CALL].assign(end=ends_of(calls)).loc[in_order(calls)]
     by_task = calls.groupby("task")
     sums["reasoning"] = by_task["reasoning"].sum(min_count=1)
-    table = by_task[["session", "project", "asked", "conversation", "turn"]].first()
+    table = by_task[_FROM_FIRST_CALL].first()
     table["time"] = calls["asked_at"].fillna(calls["time"]).groupby(calls["task"]).min()
     took = (by_task["end"].max() - table["time"]).dt.total_seconds()
     timed = (took > 0) | (by_task["duration"].count() > 0)

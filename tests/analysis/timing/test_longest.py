@@ -89,3 +89,22 @@ def test_a_recording_keeps_its_own_retries_when_it_is_loaded_as_traffic():
 @pytest.mark.parametrize("calls", [[], [Call()]])
 def test_without_times_no_turn_is_the_longest(calls):
     assert labkit.longest_turns(calls).empty
+
+
+def test_a_wait_for_a_subagent_says_how_much_of_its_work_the_log_shows(tmp_path):
+    run = ("Task", {"description": "Find the bug"}, 90)
+    [why] = labkit.longest_turns(claude_log(tmp_path, run))["why"]
+    assert why == (
+        "It spent 1 min 30 s waiting for a subagent, whose own calls are not in the log. "
+        "The subagent was started with “Find the bug”"
+    )
+
+    def subagent_call(seconds):
+        message = {"role": "assistant", "id": f"a{seconds}", "model": "claude-sonnet-4-5"}
+        message |= {"content": [], "usage": {"input_tokens": seconds, "output_tokens": 5}}
+        line = {"type": "assistant", "uuid": f"a{seconds}", "sessionId": "s", "agentId": "a"}
+        time = (NOON + timedelta(seconds=seconds)).isoformat()
+        return line | {"isSidechain": True, "timestamp": time, "message": message}
+
+    save(tmp_path / "agent-a.jsonl", [subagent_call(seconds) for seconds in (10, 20, 95)])
+    assert "subagents made 2 calls in" in labkit.longest_turns(labkit.load(tmp_path))["why"][0]

@@ -1,11 +1,11 @@
-"""The marks on a task's outline."""
+"""The lines and marks of a task's outline."""
 
 import pytest
 from agent_logs import save
 from conversations import login_bug
 
 import labkit
-from labkit.analysis.work.outline import steps_of
+from labkit.analysis.work.outline import Message, Step, steps_of
 
 RESENT = "is the most expensive message: $3.10 in all, counting {} that sent it again"
 
@@ -25,3 +25,9 @@ def test_the_most_expensive_message_is_marked_with_its_whole_cost(tmp_path, kind
     first = (messages["kind"] == kind).idxmax()
     messages.loc[first, ["usd", "turns_carried"]] = 3.1, prompts
     assert steps_of(1, messages, labkit.task_calls(traffic))[0].marks[0] == mark
+
+
+def test_a_steps_line_names_each_tool_once_and_leaves_out_json():
+    subjects = ["apply_patch: a.py", 'exec: {"session_id":1}', "apply_patch: b.py"]
+    step = Step(None, reply=[Message("tool_call", "Tool", each, "", "") for each in subjects])
+    assert step.gist == "apply_patch: a.py, b.py; exec"
