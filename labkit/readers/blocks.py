@@ -141,7 +141,7 @@ def canonical(value: Any) -> Any:
 
 def _entries(holder: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for key in keys:
-        value = dig(holder, *key.split("."))
+        value = value_at(holder, key)
         if isinstance(value, list):
             for n, entry in enumerate(value):
                 if isinstance(entry, _READABLE):
@@ -203,11 +203,11 @@ def _part(speaker: BlockKind, path: str, part: Any) -> Block:
     if isinstance(value, str) and isinstance(part, dict):
         path += ".text"
     found: Json = {"path": path, "marker": _marker(part), "value": value}
-    call, result = _under(value, _CALL_KEYS), _under(value, _RESULT_KEYS)
+    call, result = _object_at(value, _CALL_KEYS), _object_at(value, _RESULT_KEYS)
     if call or type.endswith(("_call", "tool_use")):
         call = call or (value if isinstance(value, dict) else {})
         name = qualified(text_at(call, "namespace"), text_at(call, "name") or type)
-        arguments = _under(call, ("arguments", "input", "args", "action"), object) or {}
+        arguments = value_at(call, "arguments", "input", "args", "action") or {}
         text = arguments if isinstance(arguments, str) else dumps(arguments)
         return Block("assistant", text, name, _call_id(call) or _call_id(value), **found)
     if result or type.endswith(("_output", "tool_result", "function_result")):
@@ -227,14 +227,13 @@ def _part(speaker: BlockKind, path: str, part: Any) -> Block:
     return Block(speaker, text, media=media, **found)
 
 
-def _under(holder: Any, keys: tuple[str, ...], kind: type = dict) -> Any:
-    """The first value of this kind under one of the keys."""
-    values = (dig(holder, key) for key in keys)
-    return next((value for value in values if value and isinstance(value, kind)), None)
+def _object_at(holder: Any, keys: tuple[str, ...]) -> Any:
+    value = value_at(holder, *keys)
+    return value if isinstance(value, dict) else None
 
 
 def _call_id(holder: Any) -> str | None:
-    return _under(holder, ("call_id", "tool_use_id", "toolUseId", "id"), str)
+    return text_at(holder, "call_id", "tool_use_id", "toolUseId", "id")
 
 
 def content_of(value: Any) -> tuple[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from labkit.readers.fields import text_at, time_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.http import bytes_of, headers_of, if_billable, settled
+from labkit.readers.http import bytes_of, captured, if_billable, settled
 from labkit.records import Call
 from labkit.records.jsontext import string
 
@@ -53,15 +53,13 @@ def _interaction(entry: Json) -> Iterator[Call]:
     request, response = entry["request"], entry["response"]
     status = value_at(response, "code", "status_code") or response["status"]
     writer = "ruby-vcr" if "recorded_at" in entry else "vcrpy"
-    call = Call(
+    call = captured(
+        request,
+        response,
+        _body,
         format="go-vcr" if "code" in response else writer,
-        method=text_at(request, "method"),
         url=string(request.get("uri") or request["url"]),
-        request_headers=headers_of(request.get("headers")),
-        request=_body(request),
         status=int(status["code"] if isinstance(status, dict) else status),
-        headers=headers_of(response.get("headers")),
-        body=_body(response),
         started=time_at(entry, "recorded_at"),
         # go-vcr times the round trip, which ends with the headers, before the body is read.
         first_byte=_go_seconds(response.get("duration")),
@@ -91,14 +89,5 @@ def _httpmock(when: Json, then: Json) -> Iterator[Call]:
         encoded = message.get("body_encoding") == "base64"
         return bytes_of(value_at(message, "body", "json_body"), encoded=encoded)
 
-    call = Call(
-        format="httpmock",
-        method=text_at(when, "method"),
-        url=text_at(when, "path"),
-        request_headers=headers_of(when.get("header")),
-        request=body(when),
-        status=int(then.get("status") or 200),
-        headers=headers_of(then.get("header")),
-        body=body(then),
-    )
-    return if_billable(call)
+    url, status = text_at(when, "path"), int(then.get("status") or 200)
+    return if_billable(captured(when, then, body, format="httpmock", url=url, status=status))

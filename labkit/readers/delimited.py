@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from numbers import Real
 from typing import Any
 
@@ -52,8 +53,8 @@ class Table:
     ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2**28))  # a cell may hold a prompt
         self._lines, self.separator = lines, ","
-        self._evidence: dict[tuple[str, str | None], set[str]] = {}
-        self.totals: list[tuple[int, Row]] = []  # the rows of totals that `rows` has passed over
+        self._shown = cache(self._evidence)
+        self.totals: dict[int, Row] = {}  # the rows of totals that `rows` has passed over, by line
         self.missing = MISSING  # the texts that stand for an empty cell
         self._skip = 0
         for self._skip, line in enumerate(islice(lines(), TITLE_ROWS + 1), 1):
@@ -87,13 +88,6 @@ class Table:
 
     def rows(self, bad: Callable[[int, str], None] | None = None) -> Iterator[tuple[int, Row]]:
         """Each row's line and filled cells, but for rows of totals. A ragged one goes to `bad`."""
-        for line, row, is_total in self._rows(bad):
-            if is_total:
-                self.totals.append((line, row))
-            else:
-                yield line, row
-
-    def _rows(self, bad: Callable[[int, str], None] | None) -> Iterator[tuple[int, Row, bool]]:
         width = max(n for n, name in enumerate(self.header, 1) if name)
         above: list[str] = []
         for line, end, cells in self._body():
@@ -107,10 +101,10 @@ class Table:
                 if text.lower() not in self.missing
             }
             if _is_total(next(filter(None, texts))) or any(map(_is_subtotal, texts, above)):
-                yield line, row if whole else {}, True
+                self.totals[line] = row if whole else {}
             elif whole:
                 above = texts
-                yield line, row, False
+                yield line, row
             else:
                 reason = f"{len(texts)} cells, but the header has {width}"
                 if end > line:
@@ -155,15 +149,12 @@ class Table:
         first = self._shown(_first_in_date, column) if unclear else set()
         return parse_time(row[column], first=min(first) if len(first) == 1 else None)
 
-    def _shown(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
+    def _evidence(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
         """What the cells of one column, or of all, reveal about how the file was written."""
-        key = clue.__name__, column
-        if key not in self._evidence:
-            rows = (row for _, row, _ in self._rows(lambda line, reason: None))
-            cells = (cell for row in rows for name, cell in row.items() if column in (name, None))
-            texts = (cell for cell in cells if isinstance(cell, str))
-            self._evidence[key] = {found for text in texts if (found := clue(text))}
-        return self._evidence[key]
+        body = (row for _, row in self.rows(lambda line, reason: None))
+        rows = chain(body, self.totals.values())
+        cells = (cell for row in rows for name, cell in row.items() if column in (name, None))
+        return {found for cell in cells if isinstance(cell, str) and (found := clue(cell))}
 
 
 class Grid(Table):

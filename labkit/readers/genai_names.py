@@ -13,7 +13,8 @@ LEAST_CACHED = 1024  # tokens; vendors cache no shorter prompt
 
 _LISTED = read_toml(bundled("data", "span-attributes.toml"))
 NAMES, ROLES, PROVIDERS = _LISTED["attributes"], _LISTED["roles"], _LISTED["providers"]
-CLAUDE_CODE = _LISTED["claude-code"]
+# Each of Claude Code's own attributes, with a listed one that means the same.
+CLAUDE_CODE = {key: NAMES[ours][0] for key, ours in _LISTED["claude-code"].items()}
 COUNTS = [name for name in COUNT_FIELDS if name in NAMES]
 
 # The conventions cannot say all that a bill needs, so an attempt span also holds these columns

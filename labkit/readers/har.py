@@ -1,11 +1,10 @@
 """HTTP archives, as browsers, mitmproxy and Polly.JS write them."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from labkit.readers.fields import amount, objects_at, text_at, time_at
+from labkit.readers.fields import amount, objects_at, time_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.http import bytes_of, headers_of, if_billable, settled, socket_calls
+from labkit.readers.http import bytes_of, captured, if_billable, settled, socket_calls
 from labkit.records import Call, Origin
 from labkit.records.jsontext import dig, loads, objects, string
 
@@ -28,15 +27,13 @@ def _calls(entry: Json, origin: Origin) -> Iterator[Call]:
     status = int(response.get("status") or 0)
     duration = amount(entry.get("time"), 1000) or None
     receiving = amount(dig(entry, "timings", "receive"), 1000)
-    call = Call(
+    call = captured(
+        request,
+        response,
+        _body,
         origin=origin,
-        method=text_at(request, "method"),
         url=string(request["url"]),
-        request_headers=headers_of(request.get("headers")),
-        request=_content(request.get("postData") or {}),
         status=status if status > 0 else None,
-        headers=headers_of(response.get("headers")),
-        body=_content(response.get("content") or {}),
         started=time_at(entry, "startedDateTime"),
         # Polly.JS books the whole call as waiting, which says nothing about the first byte.
         first_byte=max(0.0, duration - receiving) if duration and receiving else None,
@@ -52,9 +49,10 @@ def _events(messages: list[Json], direction: str) -> list[Json]:
     return objects([loads(str(m.get("data"))) for m in messages if m.get("type") == direction])
 
 
-def _content(content: Json) -> bytes | None:
+def _body(message: Json) -> bytes | None:
     """None when the tool left the body out."""
-    text: Any = content.get("text") or None
+    content = value_at(message, "postData", "content") or {}
+    text = content.get("text") or None
     encoded = content.get("encoding") == "base64"
     if text and (encoded or content.get("_isBinary")) and text.startswith('["'):
         decode = (lambda piece: bytes_of(piece, encoded=True)) if encoded else bytes.fromhex

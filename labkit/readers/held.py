@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from itertools import chain
 from typing import Any
 
-from msgspec import json, structs
+from msgspec import Struct, json, structs
 
 from labkit.readers.file import File, Problem
 from labkit.records import Call
@@ -20,10 +20,9 @@ from labkit.records.jsontext import UNDECODABLE
 MAX_BYTES = 128 * 2**20  # of requests and responses in all; the rest is decoded each time
 
 
-class _Held:
-    def __init__(self) -> None:
-        self.files: dict[object, tuple[list[Call], list[Problem]]] = {}
-        self.size = 0
+class _Held(Struct):
+    files: dict[object, tuple[list[Call], list[Problem]]] = {}  # by their path and state
+    size: int = 0
 
 
 _current: ContextVar[_Held | None] = ContextVar("held", default=None)

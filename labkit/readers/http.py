@@ -2,7 +2,7 @@
 
 import base64
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -40,6 +40,20 @@ def if_billable(call: Call) -> Iterator[Call]:
     call = without_credentials(call)
     if interpret(call) or call.kind != "generation":
         yield call
+
+
+def captured(
+    request: Json, response: Json, body_of: Callable[[Json], bytes | None], **fields: Any
+) -> Call:
+    """A call from the objects in which a tool has captured its request and its response."""
+    return Call(
+        method=text_at(request, "method"),
+        request_headers=headers_of(value_at(request, "headers", "header")),
+        request=body_of(request),
+        headers=headers_of(value_at(response, "headers", "header")),
+        body=body_of(response),
+        **fields,
+    )
 
 
 def headers_of(value: Any) -> dict[str, str]:

@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import Any, get_args
 
-import msgspec
+from msgspec import convert
 
 from labkit.assemblers.errors import RETRYABLE, classify
 from labkit.assemblers.usage import total
@@ -15,14 +16,13 @@ from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import tool_call
 from labkit.readers.logs.cells import flattened
 from labkit.readers.nesting import Span, counted_once, lineages
-from labkit.readers.otlp_events import EPOCH, attributes, either, unix_time
-from labkit.records import Call, Error, Finish, Origin, Pass, Reply, Usage
+from labkit.readers.otlp_json import EPOCH, Entry, attributes, entries, member, unix_time, unwrapped
+from labkit.records import Call, Error, Finish, Origin, Reply, Usage
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, objects, string
-from labkit.records.usage import COUNT_FIELDS, MONEY_FIELDS, WORD_FIELDS
+from labkit.records.usage import COUNT_FIELDS, MONEY_FIELDS
 
 _PROVIDERS = {word: name for name, words in genai_names.PROVIDERS.items() for word in words.split()}
-_CLAUDE_PROMPT = ("input_tokens", "cache_read_tokens", "cache_creation_tokens")
 _is_json = re.compile(r"\s*[{\[]").match
 _names_a_count = re.compile(r"[Tt]oken|[.\"]usage(?!_?[Pp]erc)|usage_details").search
 
@@ -35,20 +35,18 @@ class _Span(Span, kw_only=True):
 
 
 def matches(record: Json) -> bool:
-    keys = "resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs"
-    return isinstance(either(record, *keys, "resourceMetrics"), list)
+    keys = "resourceSpans", "batches", "resourceLogs", "resourceMetrics"
+    return isinstance(member(unwrapped(record), *keys), list)
 
 
 def read(file: File) -> Iterator[Call]:
     """A parent is written after its children, often lines later, so the file is read first."""
     events: list[Call] = []
-    metered = False
 
     def spans_in(document: Json) -> Iterator[_Span]:
-        nonlocal metered
-        events.extend(otlp_events.calls_in(file, document))
-        metered = metered or "resourceMetrics" in document
-        return _spans(file, document)
+        logs = entries(document, "Logs", "logRecords")
+        events.extend(file.each(partial(otlp_events.calls_in, file), logs))
+        return file.each(_span, entries(document, "Spans", "spans"))
 
     lineage = lineages(list(file.each(spans_in, file.records())))
     _fix_uncached_inputs(lineage)
@@ -71,7 +69,7 @@ def read(file: File) -> Iterator[Call]:
     repeaters = {outer for span in counted for outer in lineage[span]}
     file.line = None
     file.report_unread(key for s in lineage if s not in repeaters for key in s.unread)
-    if metered and not (calls or events):
+    if b"resourceMetrics" in file.head and not (calls or events):
         raise Refusal("it holds metrics, which are sums; export the log events or the spans")
 
 
@@ -108,22 +106,11 @@ def _note_counts_in_json(spans: Collection[_Span]) -> None:
             span.call.reply.add_unread(unread)
 
 
-def _spans(file: File, document: Json) -> Iterator[_Span]:
-    for batch in either(document, "resourceSpans", "resource_spans", "batches") or ():
-        shared = genai_names.facts_in(attributes(batch.get("resource") or {}))
-        if (version := tokens(shared, "version") or 0) > genai_names.VERSION:
-            raise Refusal(f"span format {version} is newer than this labkit reads; upgrade labkit")
-        scopes = either(batch, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ()
-        given = (
-            (raw, shared, text_at(either(scope, "scope", "instrumentationLibrary"), "name"))
-            for scope in scopes
-            for raw in scope.get("spans") or ()
-        )
-        yield from file.each(lambda each: [_span(*each)], given)
-
-
-def _span(raw: Json, shared: Json, scope: str | None) -> _Span:
-    given = attributes(raw)
+def _span(entry: Entry) -> Iterator[_Span]:
+    raw, resource, scope = entry
+    given, shared = attributes(raw), genai_names.facts_in(resource)
+    if (version := tokens(shared, "version") or 0) > genai_names.VERSION:
+        raise Refusal(f"span format {version} is newer than this labkit reads; upgrade labkit")
     if (name := str(raw.get("name"))).startswith("claude_code.") or "claude_code" in (scope or ""):
         given = _in_genai_names(given, given.get("span.type") or name.partition(".")[2])
     shared = {} if "version" in shared else shared  # labkit is no project
@@ -141,9 +128,9 @@ def _span(raw: Json, shared: Json, scope: str | None) -> _Span:
     if dig(raw, "status", "code") in (2, "STATUS_CODE_ERROR"):
         facts.setdefault("error", "error")
     span = _Span(
-        trace=string(either(raw, "traceId", "trace_id")) or "",
-        id=string(either(raw, "spanId", "span_id")) or str(facts),
-        parent=string(either(raw, "parentSpanId", "parent_span_id")),
+        trace=text_at(raw, "traceId", "trace_id") or "",
+        id=text_at(raw, "spanId", "span_id") or str(facts),
+        parent=text_at(raw, "parentSpanId", "parent_span_id"),
         role=genai_names.ROLES.get(str(facts.get("operation")).lower()),
         writer=(scope, *(key for key in genai_names.NAMES["input"] if key in given)),
         facts=facts,
@@ -163,24 +150,21 @@ def _span(raw: Json, shared: Json, scope: str | None) -> _Span:
         span.call = _call(span)
         if span.call:
             span.call.reply.add_unread(span.unread)
-    return span
+    yield span
 
 
 def _in_genai_names(given: Json, kind: str) -> Json:
     """Claude Code's own attributes. Its input count leaves out the cached tokens."""
-    flat = {key: value for key, value in given.items() if key != "result_tokens"}  # a tool's size
-    prompt = total(*(tokens(flat, key) for key in _CLAUDE_PROMPT))
-    renames = genai_names.CLAUDE_CODE.items()
-    named = {genai_names.NAMES[ours][0]: flat.pop(k) for k, ours in renames if k in flat}
-    if prompt is not None:
-        named["gen_ai.usage.input_tokens"] = prompt
+    flat = {genai_names.CLAUDE_CODE.get(key, key): value for key, value in given.items()}
+    flat.pop("result_tokens", None)  # a tool's size
+    if "input_tokens" in given:
         flat["gen_ai.usage.cache_write_tokens"] = 0  # the last synonym: it leaves out no writes
     if seconds := amount(flat.get("ttft_ms"), 1000):
         flat.setdefault("gen_ai.response.time_to_first_chunk", seconds)
     if str(flat.get("success")).lower() == "false":
         flat.setdefault("error.type", str(flat.get("status_code") or "error"))
     operation = {"llm_request": "chat", "tool": "execute_tool"}.get(kind)
-    return {"gen_ai.operation.name": operation} | flat | named
+    return {"gen_ai.operation.name": operation} | flat
 
 
 def _timed(facts: Json, **fields: Any) -> Call:
@@ -192,11 +176,11 @@ def _call(span: _Span) -> Call | None:
     facts = span.facts
     usage = Usage(**{name: tokens(facts, name) for name in genai_names.COUNTS})  # type: ignore[arg-type]
     usage.input_uncached, usage.tier = tokens(facts, "input"), text_at(facts, "tier")
+    if (uncached := tokens(facts, "uncached")) is not None:
+        usage.input_uncached = total(uncached, usage.cache_read, usage.cache_write)
     counted = usage.input is not None or usage.output is not None
     if not counted and span.role != "inference":
         return None
-    if (uncached := tokens(facts, "uncached")) is not None:
-        usage.input_uncached = total(uncached, usage.cache_read, usage.cache_write)
     usage.usd_reported = amount(facts.get("cost")) or None
     usage.assume_tier(facts.get("asked_tier"))
     usage.speed = "fast" if facts.get("speed") == "fast" else None
@@ -206,9 +190,9 @@ def _call(span: _Span) -> Call | None:
     cacheable = kind == "generation" and (usage.input or 0) >= genai_names.LEAST_CACHED
     if cacheable and usage.cache_read is None and usage.cache_write is None:
         usage.add_caveat("no_cached_count")
-    answers = objects(loads(text_at(facts, "messages") or ""))
-    facts.setdefault("finish", answers[0].get("finish_reason") if answers else None)
-    reason, error = text_at(facts, "finish"), _error(facts.get("error"))
+    answer = next(iter(objects(loads(text_at(facts, "messages") or ""))), {})
+    reason = string(facts.get("finish", answer.get("finish_reason")))
+    error = _error(facts.get("error"))
     if usage.output == 0 and finish_of(reason) in ("stop", "tool_calls"):
         usage.add_caveat("placeholder_output")
     reply = Reply(
@@ -216,7 +200,6 @@ def _call(span: _Span) -> Call | None:
         id=text_at(facts, "response_id"),
         parts=tuple(
             tool_call(part.get("name"), part.get("arguments"), part.get("id"))
-            for answer in answers[:1]
             for part in objects_at(answer, "parts")
             if part.get("type") == "tool_call"
         ),
@@ -254,35 +237,33 @@ def _error(word: Any) -> Error | None:
 
 def _exported_call(span: _Span) -> Call:
     """An attempt span of our own export, which holds the call's row of the turns table."""
-    own = {key[7:]: value for key, value in span.facts.items() if key.startswith("labkit.")}
-    usage = Usage(**{name: tokens(own, name) for name in COUNT_FIELDS})  # type: ignore[arg-type]
-    for name in WORD_FIELDS:
-        setattr(usage, name, string(own.get(name)))
-    usage.usd_reported, usage.usd_upstream = (amount(own.get(k)) for k in MONEY_FIELDS)
-    usage.passes = msgspec.json.decode(own.get("passes", "[]"), type=tuple[Pass, ...])
+    row = {name: span.facts.get(f"labkit.{name}") for name in genai_names.EXACT}
+    row |= {name: tokens(row, name) for name in COUNT_FIELDS}
+    row |= {name: amount(row[name]) for name in MONEY_FIELDS}
+    usage = convert(row | {"passes": loads(row["passes"] or "[]")}, Usage)
     reply = Reply(
-        model=text_at(own, "model"),
-        id=text_at(own, "response_id"),
-        finish=own["finish"] if own.get("finish") in get_args(Finish) else "unknown",
+        model=text_at(row, "model"),
+        id=text_at(row, "response_id"),
+        finish=row["finish"] if row["finish"] in get_args(Finish) else "unknown",
         usage=None if usage == Usage() else usage,
-        error=_error(own.get("error")),
-        streamed=own.get("streamed") is True,
+        error=_error(row["error"]),
+        streamed=row["streamed"] is True,
     )
     return _timed(
         span.facts,
-        kind=text_at(own, "kind") or "generation",
-        origin=msgspec.convert(own["origin"], Origin),
+        kind=text_at(row, "kind") or "generation",
+        origin=convert(row["origin"], Origin),
         reply=reply,
-        provider=text_at(own, "provider"),
-        model=text_at(own, "requested_model"),
-        url=own.get("host") and f"//{own['host']}",
-        status=tokens(own, "status"),
-        first_byte=amount(own.get("ttfb")),
-        first_token=amount(own.get("ttft")),
-        call_id=text_at(own, "call_id") or f"{span.trace}:{span.id}",
+        provider=text_at(row, "provider"),
+        model=text_at(row, "requested_model"),
+        url=row["host"] and f"//{row['host']}",
+        status=tokens(row, "status"),
+        first_byte=amount(row["ttfb"]),
+        first_token=amount(row["ttft"]),
+        call_id=text_at(row, "call_id") or f"{span.trace}:{span.id}",
         attempt_group=f"{span.trace}:{span.parent}",
-        requests=tokens(own, "requests"),
-        subscription=msgspec.convert(own.get("subscription"), bool | None),
+        requests=tokens(row, "requests"),
+        subscription=convert(row["subscription"], bool | None),
     )
 
 

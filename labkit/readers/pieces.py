@@ -68,8 +68,7 @@ class Measurer(Struct):
             # A script's run may have been named for what it ran, and so be described already.
             if not run.detail and (run.name == name or name not in SCRIPTS):
                 describe(run, block.text, opencode=self.opencode)
-            if detail or run.name == "apply_patch":
-                name = "apply_patch"
+            name = "apply_patch" if detail else run.name
             detail, server = detail or run.detail, run.server
         elif kind == "tool_result" and tool in self._runs:
             run = self._runs[tool]

@@ -43,21 +43,22 @@ def _measure(text: bytes) -> None:
     anchors: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int, int]] = []
     for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = 1, len(event.value)
-            values, size = values + 1, size + len(event.value)
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise Refusal(f"the YAML alias *{event.anchor} refers to itself or to nothing")
-            values, size = values + anchors[event.anchor][0], size + anchors[event.anchor][1]
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values, size))
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before, size_before = opened.pop()
-            anchors[anchor] = values - values_before, size - size_before
-        else:
-            values, anchors = 0, {}
+        match event:
+            case yaml.ScalarEvent(anchor=anchor, value=value):
+                anchors[anchor] = 1, len(value)
+                values, size = values + 1, size + len(value)
+            case yaml.AliasEvent(anchor=anchor):
+                if anchor not in anchors:
+                    raise Refusal(f"the YAML alias *{anchor} refers to itself or to nothing")
+                values, size = values + anchors[anchor][0], size + anchors[anchor][1]
+            case yaml.CollectionStartEvent(anchor=anchor):
+                opened.append((anchor, values, size))
+                values += 1
+            case yaml.CollectionEndEvent():
+                anchor, values_before, size_before = opened.pop()
+                anchors[anchor] = values - values_before, size - size_before
+            case _:
+                values, anchors = 0, {}
         if len(opened) > MAX_DEPTH:
             raise Refusal(f"the YAML is nested deeper than the limit of {MAX_DEPTH} levels")
         if values > MAX_VALUES or size > MAX_RECORD:

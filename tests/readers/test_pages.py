@@ -83,3 +83,25 @@ def test_a_numbered_last_page_alone_is_not_complete(api, load):
 @pytest.mark.parametrize("api", [openai, anthropic, langfuse_by_cursor])
 def test_an_empty_last_page_ends_the_answer(api, load):
     assert load(api(1, True), api(2, True), api(3, False) | {"data": []}) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("fetched", "missing"),
+    [
+        ([(1, 2), (2, 3), (3, 3)], []),
+        ([(1, 2), (2, 2), (3, 3)], []),
+        ([(1, 4), (2, 3), (3, 3)], []),
+        ([(1, 2), (2, 3)], ["after"]),
+        ([(1, 2), (3, 3)], ["after", "before"]),
+        ([(1, 2), (1, 3), (2, 3), (3, 3)], ["after"]),  # two answers, of which one is whole
+    ],
+)
+@pytest.mark.parametrize("api", [langfuse, litellm])
+def test_the_number_of_pages_changes_between_fetches(api, fetched, missing, load):
+    def page(n, pages):
+        if api is litellm:
+            return litellm(n, None) | {"total_pages": pages}
+        return langfuse(n, None) | {"meta": {"page": n, "limit": 1, "totalPages": pages}}
+
+    problems = load(*(page(*each) for each in fetched))[1]
+    assert sorted(each.split("the page ")[1].split()[0] for each in problems) == missing

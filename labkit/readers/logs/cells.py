@@ -87,8 +87,7 @@ class Cells:
         value = self.row.get(name)
         if self.table and value is not None:
             value = int(self.table.number(self.row, name, whole=True) or 0)
-        label = name.replace(".", " ")  # for the message, and not a path
-        if (found := tokens({label: value}, label)) is not None:
+        if (found := tokens({name: value}, name)) is not None:
             self.counted[name] = found
         return found
 

@@ -15,7 +15,7 @@ from labkit.readers.fields import (
     value_at,
 )
 from labkit.readers.file import MAX_RECORD, MIB, File, Json, Refusal
-from labkit.readers.http import bytes_of, headers_of, if_billable, settled, socket_calls
+from labkit.readers.http import bytes_of, captured, if_billable, settled, socket_calls
 from labkit.records import Call
 from labkit.records.jsontext import dig, dumps, objects
 
@@ -72,17 +72,13 @@ def _unpacked(packed: Json, blobs: Json, sizes: dict[str, int]) -> Json:
 def _calls(record: Json) -> Iterator[Call]:
     request, response = record["request"], record.get("response") or {}
     base = (text_at(record, "upstream_base_url") or "").rstrip("/")
-    events = objects_at(response, "sse_events")
-    streamed = "".join(_frame(e.get("event"), e.get("data")) for e in events)
-    call = Call(
+    call = captured(
+        request,
+        response,
+        _body,
         origin="logged",
-        method=text_at(request, "method"),
         url=text_at(request, "url") or base + request["path"],
-        request_headers=headers_of(request.get("headers")),
-        request=bytes_of(request.get("body")),
         status=tokens(response, "status", "status_code"),
-        headers=headers_of(response.get("headers")),
-        body=bytes_of(streamed or value_at(response, "body_raw", "body")),
         started=time_at(request, "timestamp"),
         duration=amount(record.get("duration_ms"), 1000),
         ended=None if response else "connect_failed",
@@ -106,6 +102,12 @@ def _calls(record: Json) -> Iterator[Call]:
         yield each
 
 
-def _frame(event: Any, data: Any) -> str:
-    name = f"event: {event}\n" if event and event != "message" else ""
-    return f"{name}data: {data if isinstance(data, str) else dumps(data)}\n\n"
+def _body(message: Json) -> bytes | None:
+    """A stream is kept as its parsed events."""
+    stream = ""
+    for event in objects_at(message, "sse_events"):
+        name, data = event.get("event"), event.get("data")
+        if name and name != "message":
+            stream += f"event: {name}\n"
+        stream += f"data: {data if isinstance(data, str) else dumps(data)}\n\n"
+    return bytes_of(stream or message.get("body_raw") or message.get("body"))

@@ -29,16 +29,22 @@ VENDORS = read_toml(bundled("data", "usage-exports.toml"))
 PRESETS = VENDORS["exports"]
 MANY = "many"  # as the column for `requests`: each row sums an unknown number of calls
 
-_COUNTS = "input_uncached cache_read cache_write cache_write_1h cache_write_12h output reasoning"
-_COUNTS += " input_audio input_image cache_read_audio cache_read_image output_audio output_image"
-_COUNTS += " web_searches"
+_COUNTS = (
+    "input_uncached cache_read cache_write cache_write_1h cache_write_12h output reasoning "
+    "input_audio input_image cache_read_audio cache_read_image output_audio output_image "
+    "web_searches"
+)
 _LABELS = ("provider", "session", "project", "call_id", "user", "repo", "branch")
 FIELDS = ["model", "time", *_LABELS, "finish", "tier", "speed", "region", "input", *_COUNTS.split()]
 FIELDS += ["requests", "usd_reported", "duration", "ttft"]
 # Our own table of calls holds its bill.
-_REPEATED = "usd usd_input usd_cache_read usd_cache_write usd_output usd_tools "
-_REPEATED += "usd_requests usd_fees usd_estimated usd_charged usd_own_estimate"
+_REPEATED = (
+    "usd usd_{input,cache_read,cache_write,output,tools,requests,fees} "
+    "usd_{estimated,charged,own_estimate}"
+)
 _OWN = {"model", "input_uncached", "output"}  # a table with these needs no mapping
+# By the type of a workbook's cell: a formula, and one whose stored value is empty text.
+_STAND_INS = {"f": UNSAVED, "str": ""}
 _LONG_WINDOW = re.compile(r"\W*?(?:>\s*(\d+)k|([1-9]\d*)k\W+\d)", re.IGNORECASE)
 
 
@@ -92,10 +98,10 @@ def _check_total(file: File, table: Table, sums: Counter[str]) -> None:
     """Rows are missing if the last total is higher, and repeated if all totals are too low."""
     for column, ours in sums.items() if table.totals else ():
         with suppress(LabkitError):
-            stated = [table.number(row, column, whole=True) or 0 for _, row in table.totals]
+            stated = [table.number(row, column, whole=True) or 0 for row in table.totals.values()]
             if stated[-1] > ours or (0 < sum(stated) < ours and not file.problems):
                 reason = f"the total of `{column}` is {stated[-1]:,}, but the rows hold {ours:,}"
-                file.problems.append((table.totals[-1][0], reason))
+                file.problems.append((max(table.totals), reason))
                 return
 
 
@@ -117,9 +123,10 @@ def layout(names: Collection[str], columns: Columns | None) -> tuple[str, RowRea
         return "table", partial(mapped, columns, None)
     if wanted and 2 * sum(has(names, [name]) for name in wanted) >= len(wanted):
         return None  # the mapping is meant for this table, and has a mistake
-    for module in (litellm, langfuse):
-        if module.has_columns(names):
-            return module.__name__.rpartition(".")[2], module.read_rows
+    if litellm.has_columns(names):
+        return "litellm", litellm.read_rows
+    if langfuse.has_columns(names):
+        return "langfuse", langfuse.read_rows
     for vendor, preset in PRESETS.items():
         marks = [preset[field].split() for field in preset["known_by"].split()]
         if all(any(has([*names, MANY], [name]) for name in mark) for mark in marks):
@@ -292,27 +299,27 @@ def _sheets(file: File) -> dict[str, list[Any]]:
     """The rows of each sheet that holds anything, with UNSAVED for a formula with no value."""
     if file.path.is_file() and "xl/workbook.xml" not in archives.listing(file.path):
         raise Refusal(NOT_TRAFFIC)  # listing it also checks how far it expands
-    sheets: dict[str, list[Any]] = defaultdict(list)
-    formulas: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for title, cells in _workbook_rows(file, computed=False):
-        found = (at for at, cell in enumerate(cells) if cell.data_type == "f")
-        formulas[title] += [(len(sheets[title]), at) for at in found]
-        sheets[title].append([cell.value for cell in cells])
-    values: dict[str, list[Any]] = defaultdict(list)
-    for title, cells in _workbook_rows(file, computed=True) if any(formulas.values()) else ():
-        values[title].append(["" if c.data_type == "str" else c.value for c in cells])
-    for title, places in formulas.items():
-        # A library that cannot work formulas out stores nothing for them, or zero for them all.
-        stored = [values[title][row][at] for row, at in places]
-        all_zero = set(stored) == {0}
-        for (row, at), value in zip(places, stored, strict=True):
-            sheets[title][row][at] = UNSAVED if value is None or all_zero else value
+    sheets = _cells(file, computed=False)
+    if any(UNSAVED in row for rows in sheets.values() for row in rows):
+        for title, computed in _cells(file, computed=True).items():
+            formulas = [
+                (row, column, value)
+                for row, values in zip(sheets[title], computed, strict=True)
+                for column, value in enumerate(values)
+                if row[column] == UNSAVED
+            ]
+            # A library that cannot work formulas out stores nothing for them, or zero for them all.
+            if any(value != 0 for _, _, value in formulas):
+                for row, column, value in formulas:
+                    row[column] = UNSAVED if value is None else value
     return {title: rows for title, rows in sheets.items() if any(map(any, rows))}
 
 
-def _workbook_rows(file: File, *, computed: bool) -> Iterator[tuple[str, Any]]:
+def _cells(file: File, *, computed: bool) -> dict[str, list[Any]]:
+    """The rows of each sheet. A formula is its stored value if `computed`, and else UNSAVED."""
     import openpyxl
 
+    sheets: dict[str, list[Any]] = defaultdict(list)
     cells, content = 0, io.BytesIO(file.read())
     try:
         for sheet in openpyxl.load_workbook(content, True, data_only=computed).worksheets:
@@ -320,8 +327,9 @@ def _workbook_rows(file: File, *, computed: bool) -> Iterator[tuple[str, Any]]:
             for row in sheet.iter_rows():
                 if (cells := cells + len(row) + 1) > MAX_CELLS:
                     raise Refusal(f"the workbook is over the limit of {MAX_CELLS:,} cells")
-                yield sheet.title, row
+                sheets[sheet.title].append([_STAND_INS.get(c.data_type, c.value) for c in row])
     except Refusal:
         raise
     except Exception as error:  # the library has no exception of its own for a damaged file
         raise Refusal(f"not a workbook that can be read: {error}") from None
+    return sheets

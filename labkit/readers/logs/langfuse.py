@@ -8,52 +8,54 @@ from typing import Any
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import count, total
 from labkit.readers import genai_names
-from labkit.readers.fields import disjoint, elapsed, text_at, tokens
+from labkit.readers.fields import UsageFields, disjoint, elapsed, text_at, tokens
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
 from labkit.readers.nesting import Span, counted_once, lineages, start_of
 from labkit.readers.pages import Page, numbered_page
 from labkit.records import Call, Usage
-from labkit.records.jsontext import dig, objects, string
+from labkit.records.jsontext import dig, objects
 
-# Each integration has its own keys. The first that is present counts.
-_KEYS = {
-    "input_uncached": "input input_tokens prompt_tokens promptTokens prompt_token_count",
-    "cache_read": "input_cache_read input_cached_tokens cache_read_input_tokens cached_tokens "
-    "input_cache_read_tokens prompt_details.cache_read cached_content_token_count",
-    "cache_write": "input_cache_creation cache_creation_input_tokens input_cache_write "
-    "input_cache_write_tokens prompt_details.cache_write",
-    "output": "output output_tokens completion_tokens completionTokens candidates_token_count",
-    "reasoning": "output_reasoning output_reasoning_tokens completion_details.reasoning "
-    "reasoning_tokens thoughts_token_count",
-    "input_audio": "input_audio input_audio_tokens prompt_details.audio",
-    "output_audio": "output_audio output_audio_tokens completion_details.audio",
-}
-_SHARES = {name: name for name in ("input_image", "input_video", "output_image")}
-_SHARES["cache_write_1h"] = "input_ephemeral_1h_input_tokens"
-_BUCKETS = ("input_", "output_", "cache_")  # such keys are apart from `input` and `output`
-_APART = [keys for name, keys in _KEYS.items() if name not in ("input_uncached", "output")]
 _TOTALS = "total total_tokens totalTokens total_token_count"
+# Each integration has its own keys.
+_USAGE = UsageFields(
+    used=_TOTALS,
+    ignored="*_prediction_tokens input_ephemeral_5m_input_tokens input_text* output_text* "
+    "*_cost *Cost",
+    input_uncached="input input_tokens prompt_tokens promptTokens prompt_token_count",
+    cache_read="input_cache_read input_cached_tokens cache_read_input_tokens cached_tokens "
+    "input_cache_read_tokens prompt_details.cache_read cached_content_token_count",
+    cache_write="input_cache_creation cache_creation_input_tokens input_cache_write "
+    "input_cache_write_tokens prompt_details.cache_write",
+    output="output output_tokens completion_tokens completionTokens candidates_token_count",
+    reasoning="output_reasoning output_reasoning_tokens completion_details.reasoning "
+    "reasoning_tokens thoughts_token_count",
+    input_audio="input_audio input_audio_tokens prompt_details.audio",
+    output_audio="output_audio output_audio_tokens completion_details.audio",
+    input_image="input_image",
+    input_video="input_video",
+    output_image="output_image",
+    cache_write_1h="input_ephemeral_1h_input_tokens",
+)
+# Under a key that starts as Langfuse's own do, these counts are apart from `input` and `output`.
+_APART = [
+    [key for key in _USAGE.counts[name] if key.startswith(("input_", "output_", "cache_"))]
+    for name in ("cache_read", "cache_write", "reasoning", "input_audio", "output_audio")
+]
 _TIERED = re.compile(r"(input|output)_(priority|flex)(_\w+)?")  # LangChain's keys for a tier
 _MODALITY = re.compile(r"(input|output)_modality_(\d)")  # Vertex numbers them
 _MEDIA = {"2": "image", "3": "video", "4": "audio"}
-_USAGE = KnownFields(
-    " ".join([*_KEYS.values(), *_SHARES.values(), _TOTALS]),
-    "*_prediction_tokens input_ephemeral_5m_input_tokens input_text* output_text* *_cost *Cost",
-)
-_OLD_COUNTS = "promptTokens completionTokens totalTokens "
 # Content, the usage under older names, and Langfuse's own estimate of the cost.
 _IGNORED = KnownFields(
     "",
-    _OLD_COUNTS + "prompt_tokens completion_tokens total_tokens input.* input[]* output.* "
-    "output[]* metadata* modelParameters* model_parameters* usage* *cost* *Cost* *price *Price "
-    "provided* *_usage *Usage",
+    "{prompt,completion,total}{Tokens,_tokens} {input,output}{.,[]}* metadata* modelParameters* "
+    "model_parameters* usage* *cost* *Cost* *price *Price provided* *_usage *Usage",
 )
 # The trace or page around the observations. Its totals repeat theirs.
 _HOLDER = KnownFields(
     "observations[]* data[]* trace.*",
-    _OLD_COUNTS + "totalCost input* output* metadata* scores* usage.*",
+    "{prompt,completion,total}Tokens totalCost input* output* metadata* scores* usage.*",
 )
 _JUST_ABOVE = 1.25
 _ROLES = {"AGENT": "agent", "CHAIN": "agent", "SPAN": "agent", "TOOL": "tool"}
@@ -148,12 +150,11 @@ def _span(file: File, row: Cells) -> Span:
 
 def _call(row: Cells, facts: Any, **fields: Any) -> Call:
     trace, name, start = row.text("trace_id"), row.text("id"), row.time("start_time")
-    keys = ("gen_ai.provider.name", "gen_ai.system", "llm.provider")
     return logged(
         row.text("model provided_model_name"),
         _usage(row, facts if isinstance(facts, dict) else {}),
         error=row.text("level") == "ERROR" and (row.text("status_message") or "error"),
-        provider=next((word for key in keys if (word := string(dig(facts, key)))), None),
+        provider=text_at(facts, "gen_ai.provider.name", "gen_ai.system", "llm.provider"),
         call_id=name and f"langfuse:{trace}:{name}",
         session=row.text("session_id") or trace,
         project=row.text("project_id"),
@@ -173,15 +174,10 @@ def _usage(row: Cells, facts: Json) -> Usage:
         "total": row.count("total_tokens total_usage"),
     }
     details, tier = _in_plain_keys(details)
-    plain = {key.replace(".", " "): value for key, value in details.items()}
-
-    def first(keys: str) -> int | None:
-        return tokens(plain, *(key.replace(".", " ") for key in keys.split()))
-
-    usage = Usage(**{name: first(keys) for name, keys in (_KEYS | _SHARES).items()})  # type: ignore[arg-type]
-    usage.tier, usage.raw, stated = tier, details, first(_TOTALS)
+    usage, stated = _USAGE.usage(details), tokens(details, *_TOTALS.split())
+    usage.tier, usage.raw = tier, details
     usage.assume_tier(dig(row.decoded("model_parameters"), "service_tier"))
-    usage.add_unread(*_USAGE.unread(details), *row.unread(_IGNORED))
+    usage.add_unread(*row.unread(_IGNORED))
     if (row.text("unit") or details.get("unit") or "TOKENS") != "TOKENS":
         usage.add_unread("unit")
     if row.value("provided_usage_details") in ({}, "{}"):
@@ -189,8 +185,8 @@ def _usage(row: Cells, facts: Json) -> Usage:
     if usage.output == 0 and usage.input and row.value("completion_start_time"):
         usage.add_caveat("placeholder_output")
     if stated is None and "input" in details:
-        apart = ([k for k in keys.split() if k.startswith(_BUCKETS)] for keys in _APART)
-        stated = total(usage.input_uncached, usage.output, *(first(" ".join(k)) for k in apart))
+        apart = (tokens(details, *keys) for keys in _APART)
+        stated = total(usage.input_uncached, usage.output, *apart)
     audio = (usage.input_audio or 0) + (usage.output_audio or 0)
     if audio and stated and stated >= (usage.input_uncached or 0) + (usage.output or 0) + audio:
         usage.input_uncached = total(usage.input_uncached, usage.input_audio)

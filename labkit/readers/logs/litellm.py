@@ -27,13 +27,13 @@ _KINDS = {  # by a word in `call_type`
     "file": "other",
     "mcp": "other",
 }
-_CONTENT = "messages* response* proxy_server_request* model_parameters* error_information*"
-# Parts of the charge, copies of the usage, and what is known of the model and of the key.
+# Content, parts of the charge, copies of the usage, and what is known of the model and of the key.
 _IGNORED = KnownFields(
     "usage_object*",
-    f"{_CONTENT} cost_breakdown* saved_cache_cost hidden_params* "
-    "model_map_information* additional_usage_values* batch_* user_api_key* requester_* "
-    "spend_logs_metadata* headers* request_tags* guardrail_information*",
+    "messages* response* proxy_server_request* model_parameters* error_information* "
+    "cost_breakdown* saved_cache_cost hidden_params* model_map_information* "
+    "additional_usage_values* batch_* user_api_key* requester_* spend_logs_metadata* headers* "
+    "request_tags* guardrail_information*",
 )
 _MADE_UP = re.compile(r"chatcmpl-[0-9a-f]{8}-")  # an id of LiteLLM's own making
 

@@ -148,3 +148,14 @@ def test_the_total_of_codex_exec_adds_only_what_the_rollout_lacks(load, tmp_path
     [rest] = labkit.load(tmp_path).turns().query("kind == 'unlogged'").itertuples()
     assert (rest.input_uncached, rest.cache_read, rest.output) == (50, 0, 7)
     assert not isinstance(rest.label, str)
+
+
+def test_a_script_and_its_result_are_named_for_the_tool_that_it_calls(load):
+    log = script(1, "a", "text(await tools.web__run({open: []}))", DONE)
+    costs = labkit.context_costs(load(lines(*HEAD, *log, *COUNTS)))
+    assert costs.query("name == 'web__run'")[["kind", "name"]].sort_values(
+        "kind"
+    ).values.tolist() == [
+        ["assistant", "web__run"],
+        ["tool_result", "web__run"],
+    ]
