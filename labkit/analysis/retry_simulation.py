@@ -149,8 +149,8 @@ def simulate_retries(
         known, names = retry_policies(), [policies] if isinstance(policies, str) else policies
         try:
             policies = {name: known[name] for name in names}
-        except KeyError as name:
-            raise LabkitError(f"unknown policy {name}; use one of {', '.join(known)}") from None
+        except KeyError as unknown:
+            raise LabkitError(f"unknown policy {unknown}; use one of {', '.join(known)}") from None
     if not (seeds := list(seeds)):
         raise LabkitError("the simulation needs at least one seed")
     rows = []

@@ -28,7 +28,7 @@ from labkit.transport.faults import (
     refusal,
 )
 from labkit.transport.replay_choice import MARK, Answers, wanted_by
-from labkit.transport.serving import Exchange, Refusal, Server
+from labkit.transport.serving import Exchange, Refusal, Server, log
 
 _KEEPALIVE = {"sse": b": keep-alive\n\n", "aws": b""}  # JSON takes white space between its values
 _KEEPALIVE_EVERY = 0.1  # seconds
@@ -181,9 +181,13 @@ class Replay(Server):
 
 def _calls(sources: Iterable[Any]) -> Iterator[Call]:
     """Paths are loaded together, so that a call which two files hold is replayed once."""
-    paths = [source for source in sources if isinstance(source, str | os.PathLike)]
-    loaded = [source for source in sources if not isinstance(source, str | os.PathLike)]
-    return itertools.chain(load(*paths) if paths else (), *loaded)
+    if paths := [source for source in sources if isinstance(source, str | os.PathLike)]:
+        yield from (traffic := load(*paths, warn=False))
+        for problem in traffic.problems.head(10).itertuples():
+            log.warning("%s, line %s: %s", problem.source, problem.line, problem.reason)
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            yield from source
 
 
 def _status(call: Call) -> int:

@@ -130,22 +130,21 @@ class Answers:
             return held, held.call
         if self._strict:
             raise LabkitError("no recorded request equals this one, and the replay is strict")
-        held, call = self._for_another(wanted)
+        fitting = self._kinds.get((wanted.protocol, wanted.framing))
+        if not (calls := fitting or self._in_other_framing(wanted) or self._logged):
+            raise LabkitError(
+                f"no {wanted.protocol} ({wanted.framing}) call to replay among {self}"
+            )
+        held = _next_of(_most_alike(calls, wanted))
+        call = held.call if fitting else _written(held.call, wanted)
         return held, replace(call, headers=call.headers | {MARK: "other-request"})
 
-    def _for_another(self, wanted: Wanted) -> tuple[Held, Call]:
-        if calls := self._kinds.get((wanted.protocol, wanted.framing)):
-            held = _next_of(_most_alike(calls, wanted))
-            return held, held.call
-        other: Framing = "sse" if wanted.framing == "whole" else "whole"
-        calls = self._kinds.get((wanted.protocol, other), [])
-        if calls := [held for held in calls if held.call.body and held.call.status in (None, 200)]:
-            held = _next_of(_most_alike(calls, wanted))
-            return held, _written(Call(reply=held.call.reply), wanted)
-        if self._logged:
-            held = _next_of(self._logged)
-            return held, _written(held.call, wanted)
-        raise LabkitError(f"no {wanted.protocol} ({wanted.framing}) call to replay among {self}")
+    def _in_other_framing(self, wanted: Wanted) -> list[Held]:
+        """A streamed reply can be served whole, and a whole one as a stream."""
+        calls = self._kinds.get(
+            (wanted.protocol, "sse" if wanted.framing == "whole" else "whole"), []
+        )
+        return [held for held in calls if held.call.body and held.call.status in (None, 200)]
 
 
 def _next_of(calls: list[Held]) -> Held:

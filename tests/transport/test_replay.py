@@ -114,6 +114,14 @@ def test_no_chunk_comes_before_its_time(web):
     assert all(seen >= due for seen, due in zip(times, [0.05, 0.1, 0.2], strict=True))
 
 
+def test_a_stream_that_is_served_whole_takes_its_recorded_time(web):
+    body = chat_stream("Hi")
+    with Replay([call(body, chunks=((9, 1.0), (len(body) - 9, 2.0)))], speed=20) as server:
+        began = time.monotonic()
+        assert fetch(web, server, ask=ASK).reply.text == "Hi"
+    assert time.monotonic() - began >= 0.1
+
+
 def test_a_recorded_day_takes_no_waiting_at_infinite_speed(web):
     with Replay([call(chat_stream("Hi"), duration=86_400)], speed=math.inf) as server:
         assert fetch(web, server).reply.text == "Hi"
