@@ -106,5 +106,6 @@ def test_a_wait_for_a_subagent_says_how_much_of_its_work_the_log_shows(tmp_path)
         time = (NOON + timedelta(seconds=seconds)).isoformat()
         return line | {"isSidechain": True, "timestamp": time, "message": message}
 
-    save(tmp_path / "agent-a.jsonl", [subagent_call(seconds) for seconds in (10, 20, 95)])
-    assert "subagents made 2 calls in" in labkit.longest_turns(labkit.load(tmp_path))["why"][0]
+    # Each call starts at the line before it, so the last starts after the tool has ended, at 92 s.
+    save(tmp_path / "agent-a.jsonl", [subagent_call(seconds) for seconds in (10, 20, 95, 99)])
+    assert "subagents made 3 calls in" in labkit.longest_turns(labkit.load(tmp_path))["why"][0]
