@@ -54,9 +54,8 @@ _LITELLM_KEY = re.compile(
 def import_catalogue(content: bytes, *, source: str, day: date, folder: Path) -> Path:
     """Write a catalogue (JSON, perhaps gzipped) as the snapshot of `day`, and return its path."""
     catalogue, entries = _entries(content, source)
-    credit = _CREDITS[catalogue]
     return write_snapshot(
-        folder, entries, date=day, catalogue=catalogue, source=source, credit=credit
+        folder, entries, date=day, catalogue=catalogue, source=source, credit=_CREDITS[catalogue]
     )
 
 

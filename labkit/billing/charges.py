@@ -105,7 +105,7 @@ def _passes_of(turns: pd.DataFrame) -> pd.DataFrame | None:
     rows = np.flatnonzero(turns["passes"].astype("str").str.contains(r'(?s)"kind".*"kind"'))
     calls = turns.filter([*RATED_BY, *TOKENS, "time", "passes"]).iloc[rows]
     calls = calls.fillna(dict.fromkeys(TOKENS, 0)).assign(row=rows)
-    found = []
+    found: list[Json] = []
     for place, call in zip(calls.index, calls.to_dict("records"), strict=True):
         try:
             found += _pass_rows(call, msgspec.json.decode(call["passes"], type=list[Pass]))

@@ -51,8 +51,7 @@ def diff_snapshots(before: SnapshotLike, after: SnapshotLike) -> pd.DataFrame:
 
 def _cases(listing: Listing) -> Iterator[tuple[str, Situation]]:
     """A name and a sample situation for each of a model's prices: standard, batch, peak hours..."""
-    standard = Situation(0, _MONDAY)
-    yield "standard", standard
+    yield "standard", Situation(0, _MONDAY)
     for step in listing.prices + listing.overlay:
         words = [*step.tier[:1], *step.hours[:1]]
         if step.above:

@@ -19,6 +19,7 @@ _VERSION = re.compile(r"(?<![\d.])(\d{1,2})(?:[.-](\d{1,2}))?(?![\da-z]|\.\d)")
 _COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)(?=[-:]|$)")
 # What plans and gateways append for a reasoning effort, or for a model that runs in their cloud.
 _SETTINGS = re.compile(r"(?:[-:](?:thinking|minimal|low|medium|x?high|cloud))+$")
+_ROUTE = re.compile(r"(-v\d(:\d)?|:free|:batch)?")
 _VARIANT = re.compile(r"free$|distill|:(?!cloud)")
 
 
@@ -192,8 +193,11 @@ def billed_name(answered: str, requested: str) -> str:
 
     A cloud answers `m` to `global.maker.m-v1:0`, and a router `m` to `m:batch`.
     """
-    routed = rf"(.+\.)?{re.escape(answered)}(-v\d(:\d)?|:free|:batch)?"
-    return requested if not answered or re.fullmatch(routed, requested) else answered
+    if not answered:
+        return requested
+    region, found, variant = requested.rpartition(answered)
+    is_routed = found and region[-1:] in ("", ".") and _ROUTE.fullmatch(variant)
+    return requested if is_routed else answered
 
 
 def _undated(name: str) -> str:

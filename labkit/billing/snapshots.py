@@ -93,8 +93,8 @@ class Snapshot:
         """
         return matches(rule.snapshots, self.header.edition) or any(
             _load_trusted(path).index.find(match.provider, match.model).listed == match.listed
-            for path, header in _bundled_headers().items()
-            if header.date < self.date and matches(rule.snapshots, header.edition)
+            for path in _files(bundled("prices"))
+            if path.stem < str(self.date) and matches(rule.snapshots, _header_of(path).edition)
         )
 
     def __repr__(self) -> str:
@@ -191,12 +191,9 @@ def corrections() -> tuple[Rule, ...]:
 
 
 @lru_cache
-def _bundled_headers() -> dict[Path, Header]:
-    headers = {}
-    for path in sorted(_files(bundled("prices"))):
-        with path.open("rb") as file:
-            headers[path] = msgspec.json.decode(file.readline(), type=Header)
-    return headers
+def _header_of(path: Path) -> Header:
+    with path.open("rb") as file:
+        return msgspec.json.decode(file.readline(), type=Header)
 
 
 def _parse(content: bytes, where: str, *, written_by_us: bool = False) -> Snapshot:

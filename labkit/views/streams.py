@@ -3,6 +3,7 @@
 import asyncio
 import time
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ from labkit.records.card import printable
 from labkit.views import charts, controls, page, tables
 
 TICK = 0.05  # seconds between redraws; a stream without times advances a frame every two
-LANES = 12
+LANES = 12  # parts with a lane each; later ones share the next lane
+_NO_OUTPUT = LANES + 1
 _COLOURS = {"text": "blue", "reasoning": "pink", "tool": "orange", "refusal": "red"}
 # A reversed column starts scrolled to its end, so the newest text stays in view.
 _AT_THE_END = (
@@ -30,18 +32,19 @@ def frame_chart(call: Call) -> Axes:
     """
     stream = list(frames(call))
     timed = all(frame.at is not None for frame in stream)
-    lanes: dict[int, tuple[str, str, list[float]]] = {}
-    whole = []
+    styles = {LANES: ("later parts", "green"), _NO_OUTPUT: ("no output", "grey")}
+    ticks, whole = defaultdict(list), []
     for frame in stream:
-        x = frame.at or 0 if timed else frame.index
+        x = (frame.at or 0) if timed else frame.index
         for delta in frame.deltas:
-            part = min(delta.part, LANES)
-            title = _title(delta) if part < LANES else "later parts"
-            lanes.setdefault(part, (title, _COLOURS.get(delta.kind, "green"), []))[2].append(x)
+            lane = min(delta.part, LANES)
+            styles.setdefault(lane, (_title(delta), _COLOURS.get(delta.kind, "green")))
+            ticks[lane].append(x)
             if delta.completes:
-                whole.append((x, part))
+                whole.append((x, lane))
         if not frame.deltas:
-            lanes.setdefault(-1, ("no output", "grey", []))[2].append(x)
+            ticks[_NO_OUTPUT].append(x)
+    lanes = sorted(ticks)
     axes = charts.chart(
         "What each frame carried",
         x="Seconds since the request was sent" if timed else "Frame (no times were kept)",
@@ -49,15 +52,15 @@ def frame_chart(call: Call) -> Axes:
         height=1.7 + 0.35 * len(lanes),
         grid="x",
     )
-    rows = {part: row for row, part in enumerate(sorted(lanes, key=lambda part: (part < 0, part)))}
-    for part, (_, colour, xs) in lanes.items():
-        axes.vlines(xs, rows[part] - 0.3, rows[part] + 0.3, color=charts.COLOURS[colour], lw=1.2)
+    for row, lane in enumerate(lanes):
+        colour = charts.COLOURS[styles[lane][1]]
+        axes.vlines(ticks[lane], row - 0.3, row + 0.3, color=colour, lw=1.2)
     if whole:
-        xs, ys = [x for x, _ in whole], [rows[part] for _, part in whole]
+        xs, ys = [x for x, _ in whole], [lanes.index(lane) for _, lane in whole]
         axes.plot(xs, ys, "D", color="black", ms=5, label="Arguments complete")
         axes.legend()
-    axes.set_yticks(list(rows.values()), [charts.label(lanes[part][0]) for part in rows])
-    axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+    axes.set_yticks(range(len(lanes)), [charts.label(styles[lane][0]) for lane in lanes])
+    axes.set_ylim(max(len(lanes), 1) - 0.5, -0.5)
     axes.set_xlim(left=0 if timed else -0.5)
     charts.show(axes, f"Source: {page.call_name(call)} ({call.origin}).")
     return axes
@@ -77,16 +80,16 @@ def player(calls: Mapping[str, Call] | controls.Choices) -> None:
     if pick["call"] is None:
         return
     if controls.is_live():
-        deck = _Deck(pick["call"])
-        pick.follow(["call"], lambda: deck.load(pick["call"]))
+        shown = _Player(pick["call"])
+        pick.follow(["call"], lambda: shown.load(pick["call"]))
     else:
         stream = list(frames(pick["call"]))
         output = [frame.index for frame in stream if frame.deltas] or [0]
         _draw(stream, output[len(output) * 3 // 4])
 
 
-class _Deck:
-    """The clock and the place are both in the kernel, so a slow connection only delays them."""
+class _Player:
+    """The buttons and the slider. Playback is timed in the kernel, so lag skips no step."""
 
     def __init__(self, call: Call) -> None:
         import ipywidgets

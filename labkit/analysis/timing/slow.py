@@ -55,14 +55,14 @@ def slow_turns(traffic: Calls, *, factor: float = 2.0, min_excess: float = 1.0) 
 
 
 def _slow(traffic: Calls, factor: float, min_excess: float) -> pd.DataFrame:
-    found = [_judge(group, factor, min_excess) for group in _alike(traffic)]
+    found = [_slow_among(group, factor, min_excess) for group in _similar_calls(traffic)]
     table = pd.concat(found) if found else pd.DataFrame(columns=_COLUMNS)
     return table.sort_values("excess", ascending=False, kind="stable", ignore_index=True)
 
 
 def comparable(traffic: Calls) -> bool:
     """Whether any calls are alike enough for `slow_turns` to know their usual time."""
-    return any(group["error"].isna().sum() >= MIN_PEERS for group in _alike(traffic))
+    return any(group["error"].isna().sum() >= MIN_PEERS for group in _similar_calls(traffic))
 
 
 def in_words(error: str) -> str:
@@ -70,7 +70,7 @@ def in_words(error: str) -> str:
     return _ERRORS.get(error, f"an error ({error.replace('_', ' ')})")
 
 
-def _alike(traffic: Calls) -> list[pd.DataFrame]:
+def _similar_calls(traffic: Calls) -> list[pd.DataFrame]:
     turns = _with_tokens(timed_turns(traffic))
     # Their visible text leaves out what they thought, so their usual time cannot be known.
     turns = turns[~turns["caveats"].str.contains(UNCOUNTED, na=False) | turns["ttft"].notna()]
@@ -92,7 +92,7 @@ def _with_tokens(turns: pd.DataFrame) -> pd.DataFrame:
     return turns.assign(output=output, thought=thought, lost=lost, shown=answer - lost)
 
 
-def _judge(turns: pd.DataFrame, factor: float, min_excess: float) -> pd.DataFrame:
+def _slow_among(turns: pd.DataFrame, factor: float, min_excess: float) -> pd.DataFrame:
     """The slow ones among turns that are alike."""
     peers = turns[turns["error"].isna()]
     peers = peers if len(peers) >= MIN_PEERS else peers.iloc[:0]

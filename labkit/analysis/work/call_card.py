@@ -21,7 +21,7 @@ Fields = Iterator[tuple[str, object]]
 
 
 def card_of(call: Call, name: str, **prices: Any) -> dict[str, str]:
-    """`name` is that of the call's file."""
+    """A call's display, as a MIME bundle. `name` is what the page calls its file or session."""
     billed, sent, reply = _tables(call, **prices)
     fields = [field for row in records(billed) for field in _facts(row)]
     fields += call.reply._facts()
@@ -52,7 +52,7 @@ def _tables(call: Call, **prices: Any) -> tuple[pd.DataFrame, pd.DataFrame, pd.D
 
 
 def _facts(call: Any) -> Fields:
-    """From its row of `task_calls`."""
+    """The cost, times and origin of a call, from its row of `task_calls`."""
     yield (
         "Cost",
         "unknown" if call.usd is None else f"{dollars(call.usd)}, priced as {call.priced_as}",

@@ -120,7 +120,7 @@ def with_text(
 def pieces_by_task(
     traffic: Calls, snapshot: SnapshotLike = None, as_model: str | None = None
 ) -> pd.DataFrame:
-    """A result belongs to the task that ran its tool, though the next task may send it first."""
+    """The priced pieces with their `task`. A tool's result belongs to the task that ran it."""
     pieces = priced_pieces(traffic, snapshot, as_model)
     return pieces.assign(task=work_of(traffic).turns["task"].to_numpy()[pieces["asked_by"]])
 

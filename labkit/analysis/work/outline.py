@@ -68,7 +68,7 @@ class Step:
     @property
     def gist(self) -> str:
         """The tools that it called, each with its files or commands, or else its reply's start."""
-        details = defaultdict(list)
+        details: dict[str, list[str]] = defaultdict(list)
         for tool_call in (each for each in self.reply if each.kind == "tool_call"):
             name, _, detail = short_paths(tool_call.subject).partition(": ")
             details[name] += [detail] if detail and not detail.startswith("{") else []

@@ -1,4 +1,8 @@
-"""Which request each call was made for, and which tools each call ran."""
+"""Assign each call to the task that it was made for, and find the tools that it ran.
+
+A task starts with a person's request. Agents' logs show their requests and tool runs, and
+recorded.py finds those in recordings. `_origins` then links every call to the first of its task.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -33,7 +37,7 @@ class Work(NamedTuple):
 
 
 def work_of(traffic: Calls) -> Work:
-    """A `Traffic` is worked out only once. No price is needed."""
+    """Each call's task, and the tool runs. It needs no prices, and a `Traffic`'s is cached."""
     if isinstance(traffic, Traffic):
         turns = traffic.turns().reset_index(drop=True)
     else:
@@ -44,7 +48,7 @@ def work_of(traffic: Calls) -> Work:
 
 
 def in_order(turns: pd.DataFrame) -> np.ndarray:
-    """The rows by time. One with no time stays behind its neighbour."""
+    """The row labels in order of time. A row with no time follows the row above it."""
     return np.asarray(turns["time"].ffill().sort_values(kind="stable", na_position="first").index)
 
 
@@ -93,7 +97,7 @@ def _stacked(tables: list[pd.DataFrame], types: dict[str, str]) -> pd.DataFrame:
 
 
 def _runs_of_the_rest(traffic: Traffic, rest: pd.DataFrame) -> dict[int, list[ToolRun]]:
-    """Captures with no prompts show which tools were called, and traces show more."""
+    """The tool runs of calls with no prompt and no log, from their replies or their traces."""
     rest = rest[(rest["tool_calls"] > 0).fillna(False) | (rest["format"] == "otlp")]
     files = dict(map_contained(traffic, _runs_by_exchange, set(rest["format"])))
     places = rest[["source", "exchange"]].itertuples()
@@ -136,7 +140,7 @@ def _origins(calls: pd.DataFrame, turns: pd.DataFrame, runs: pd.DataFrame) -> np
     names = causing["row"].map(scope).astype("str") + causing["id"]
     by_name = causing["row"].groupby(names).first()
 
-    # Each row points to one that it shares a task with. The later rules are the surer ones.
+    # Each row points to one that it shares a task with. A later rule is more reliable, and wins.
     points = calls["follows"].sort_index()
     for found in (
         _spawners(calls, turns),
@@ -152,7 +156,7 @@ def _origins(calls: pd.DataFrame, turns: pd.DataFrame, runs: pd.DataFrame) -> np
 
 
 def _spawners(calls: pd.DataFrame, turns: pd.DataFrame) -> pd.Series:
-    """For a subagent's call, the main agent's last call for a request before it was briefed."""
+    """For each call of a subagent, the main agent's last call before the subagent started."""
     dated = calls[["scope", "time"]].assign(row=calls.index).dropna()
     is_main = calls["agent"].isna()
     main = dated[(is_main & calls["key"].notna())[dated.index]].assign(time=turns["time"]).dropna()

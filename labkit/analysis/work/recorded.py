@@ -16,7 +16,11 @@ _RECENT_BRIEFS, _SHORTEST_BRIEF = 50, 10
 
 
 class Recorded:
-    """A row opens one of `requests`, or shares the task of the row that it `follows`, if not -1."""
+    """What the recorded calls show of tasks, by row of the turns table.
+
+    A call either starts a task, and is in `requests`, or belongs to the task of the row that it
+    `follows`, which is -1 for none. `runs` has the tools that its reply asked for.
+    """
 
     def __init__(self, threads: Threads, order: list[int], wanted: set[int]) -> None:
         self.prompts = threads.prompts
@@ -34,25 +38,26 @@ class Recorded:
         attempts, first = threads.table["request"].tolist(), dict[object, int]()
         for row in filter(self.prompts.__contains__, order):
             parent, tail = self.parents[row], _tail(self.prompts[row])
-            stopped = self._answer(self.runs.get(parent, []), tail)
+            stopped = self._match_results(self.runs.get(parent, []), tail)
             if row not in wanted:
                 continue
-            self.runs[row] = self._asked_for(row)
+            self.runs[row] = self._runs_asked_for(row)
             if (earlier := first.setdefault(attempts[row], row)) != row:
                 self.follows[row] = earlier
             elif aside[row]:  # a summary belongs to a task only if that is still running
                 self.follows[row] = parent if self._called_tools(parent) else -1
             else:
-                self.follows[row] = self._follow(row, tail, stopped=stopped)
+                self.follows[row] = self._place(row, tail, stopped=stopped)
 
     def _called_tools(self, row: int) -> bool:
         return row in self.prompts and self.prompts[row].calls_tools
 
-    def _follow(self, row: int, tail: list[Block], *, stopped: bool) -> int:
+    def _place(self, row: int, tail: list[Block], *, stopped: bool) -> int:
+        """The row whose task this call shares. If it holds a person's request, that is noted."""
         prompt, parent = self.prompts[row], self.parents[row]
         if self.follows.get(parent) == -1 and parent not in self.requests:
             parent = -1  # a title, say, that saw the same message first
-        # A subagent's prompt quotes the tool call that briefed it. Codex's quotes it sealed.
+        # A subagent's prompt quotes the tool call that briefed it. Codex sends it encrypted.
         said = [dumps(b.value) for b in tail if dig(b.value, "type") == "agent_message"]
         if parent < 0 or not prompt.has_history:
             said += [block.text for block in tail if block.kind == "user"]
@@ -63,13 +68,13 @@ class Recorded:
         if agents and block_keys(prompt.system) not in agents and (parent < 0 or not prompt.tools):
             return -1  # a title, a router or the like
         stopped |= any(block.text.startswith(INTERRUPTIONS) for block in tail)
-        request = request_in(self._new(row, parent, tail))
+        request = request_in(self._unsent(row, parent, tail))
         if request and (stopped or not self._called_tools(parent)):
             request.key, self.requests[row] = f"row {row}", request
         return parent
 
-    def _new(self, row: int, parent: int, tail: list[Block]) -> list[Block]:
-        """After a compaction or a failed call, a prompt may end with messages already sent."""
+    def _unsent(self, row: int, parent: int, tail: list[Block]) -> list[Block]:
+        """The new blocks. After a compaction or a failed call, some were already sent."""
         before = self.prompts.get(parent)
         if before is None or not any(block.kind == "user" for block in tail):
             return tail
@@ -77,7 +82,7 @@ class Recorded:
         counts.subtract(each.block.text for each in before.messages)
         return [block for block in tail if block.kind != "user" or counts[block.text] > 0]
 
-    def _asked_for(self, row: int) -> list[ToolRun]:
+    def _runs_asked_for(self, row: int) -> list[ToolRun]:
         prompt, runs = self.prompts[row], []
         opencode = is_opencode(each.block.name for each in prompt.tools)
         for block in prompt.reply:
@@ -91,8 +96,8 @@ class Recorded:
                 ]
         return runs
 
-    def _answer(self, runs: list[ToolRun], tail: list[Block]) -> bool:
-        """Give runs their outcomes, and say if one was stopped. Gemini's get their ids only now."""
+    def _match_results(self, runs: list[ToolRun], tail: list[Block]) -> bool:
+        """Give each run its result's outcome and id. Return whether a person stopped one."""
         results = [block for block in tail if block.kind == "tool_result"]
         ids = {run.id for run in runs}
         for run in runs:
@@ -108,7 +113,7 @@ class Recorded:
 
 
 def _tail(prompt: Prompt) -> list[Block]:
-    """What stands after the last reply or summary."""
+    """The blocks at the end of a prompt, after its last reply or summary."""
     tail = []
     for each in reversed(prompt.messages):
         if each.is_reply or each.block.kind == "summary":
@@ -118,7 +123,7 @@ def _tail(prompt: Prompt) -> list[Block]:
 
 
 def _outcome(tool: str, result: Block) -> str | None:
-    """Three protocols can mark an error, though clients often do not mark a command's."""
+    """How a tool ended. Three protocols can mark an error, but a command's is often not."""
     value = result.value
     answer = dig(value, "functionResponse", "response")
     status = dig(value, "toolResult", "status")

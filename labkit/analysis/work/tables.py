@@ -111,13 +111,13 @@ def _runs(work: Work) -> pd.DataFrame:
 
 
 def _tools_by_task(work: Work) -> pd.DataFrame:
-    """A stored table or an export may count a call's tools and not show them."""
+    """Each task's tool runs and their time. Some sources count a call's tools, and list none."""
     runs, turns = _runs(work), work.turns
     unshown = turns["tool_calls"].fillna(0).mask(turns.index.isin(runs["row"]), 0)
     count = unshown.groupby(turns["task"]).sum().add(runs["task"].value_counts(), fill_value=0)
     ended = runs[runs["outcome"].notna()]
     failed = (ended["outcome"] == "failed").groupby(ended["task"]).sum()
-    # The time before a refusal is the person's, like that of a question.
+    # Waiting for an answer, or for a permission that was denied, is not the tool's time.
     own = runs["seconds"] * ~(runs["waits"] | (runs["outcome"] == "denied"))
     table = pd.DataFrame({"failed_runs": failed, "tool_seconds": _covered(runs, own)})
     table = table.reindex(count.index).astype(float).mask(count == 0, 0, axis=0)
@@ -144,7 +144,7 @@ def _asked_before(asked: pd.Series, scope: pd.Series) -> pd.Series:
 
 
 def _waits(following: pd.Series, calls: pd.DataFrame) -> pd.Series:
-    """From a task's last call before the next request. A background job may wake it later."""
+    """The seconds until the next request, from the task's last call that started before it."""
     until = following.reindex(calls["task"]).set_axis(calls.index)
     ended = calls["end"].where(calls["time"] < until).groupby(calls["task"]).max()
     return (following - ended).dt.total_seconds().clip(0)
