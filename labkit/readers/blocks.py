@@ -1,9 +1,8 @@
 """A request in any protocol as the blocks that the model reads, in the order that it reads them."""
 
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain, starmap
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct, structs
@@ -25,7 +24,6 @@ _MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 # The user's own JSON, in which key order and a key named like a marker are part of the prompt.
 OWN_JSON_KEYS = {"input_schema", "inputSchema", "parameters", "input", "args", "response", "json"}
 _THOUGHT_TYPES = ("reasoning", "thinking", "redacted_thinking", "thought")
-_SYSTEM_ROLES = ("system", "developer")
 _READABLE = (dict, list, str)
 
 _PARTS = read_toml(bundled("data", "prompt-parts.toml"))
@@ -57,18 +55,19 @@ def items_of(request: Any) -> Iterator[Item]:
     wrapped = "request." if dig(request, "request", "contents") else ""  # Google's Code Assist
 
     def entries(section: Section, keys: tuple[str, ...]) -> Iterator[Item]:
-        found = _entries(request, tuple(wrapped + key for key in keys))
-        return starmap(partial(Item, section), found)
+        for path, value in _entries(request, [wrapped + key for key in keys]):
+            yield Item(section, path, value)
 
     tools, system = list(entries("tools", TOOL_KEYS)), list(entries("system", SYSTEM_KEYS))
     messages = entries("messages", MESSAGE_KEYS)
     for item in messages:  # they may open with more tools, or with the system prompt
-        if dig(item.value, "type") == "additional_tools":
-            tools.append(structs.replace(item, section="tools"))
-        elif dig(item.value, "role") in _SYSTEM_ROLES:
-            system.append(structs.replace(item, section="system"))
-        else:
-            return chain(tools, system, [item], messages)
+        match item.value:
+            case {"type": "additional_tools"}:
+                tools.append(structs.replace(item, section="tools"))
+            case {"role": "system" | "developer"}:
+                system.append(structs.replace(item, section="system"))
+            case _:
+                return chain(tools, system, [item], messages)
     return chain(tools, system)
 
 
@@ -139,7 +138,7 @@ def canonical(value: Any) -> Any:
     return kept["text"] if kept.keys() - {"type"} == {"text"} else kept
 
 
-def _entries(holder: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def _entries(holder: Any, keys: Iterable[str]) -> Iterator[tuple[str, Any]]:
     for key in keys:
         value = value_at(holder, key)
         if isinstance(value, list):
@@ -151,12 +150,14 @@ def _entries(holder: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def _speaker(message: Any) -> BlockKind:
-    role, type = dig(message, "role"), str(dig(message, "type"))
-    if role in ("assistant", "model") or type == "model_output":
-        return "assistant"
-    if role in ("tool", "function"):
-        return "tool_result"
-    return "injected" if role in _SYSTEM_ROLES else "user"
+    match message:
+        case {"role": "assistant" | "model"} | {"type": "model_output"}:
+            return "assistant"
+        case {"role": "tool" | "function"}:
+            return "tool_result"
+        case {"role": "system" | "developer"}:
+            return "injected"
+    return "user"
 
 
 def _tools(path: str, tool: Any, namespace: str | None = None) -> Iterator[Block]:

@@ -20,6 +20,7 @@ _LAST_EVENT = re.compile(
     rb'^(?:data: ?\[DONE\]|(?:data: ?)?\{"type": ?"(?:message_stop|response\.completed)").*\n',
     re.MULTILINE,
 )
+_BESIDE_AN_ERROR = {"type", "request_id", "user_id"}
 
 
 def is_stream(head: bytes) -> bool:
@@ -33,11 +34,10 @@ def matches(record: Json) -> bool:
 
 
 def _protocol_of_error(event: object) -> Protocol | None:
-    if not isinstance(event, dict) or event.keys() - {"error", "type", "request_id", "user_id"}:
-        return None
-    if not isinstance(error := event.get("error"), dict) or "message" not in error:
-        return None
-    return "anthropic" if "type" in event else "gemini" if "status" in error else "chat"
+    match event:
+        case {"error": {"message": _} as error, **others} if others.keys() <= _BESIDE_AN_ERROR:
+            return "anthropic" if "type" in others else "gemini" if "status" in error else "chat"
+    return None
 
 
 def read(file: File) -> Iterator[Call]:

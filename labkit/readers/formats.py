@@ -105,7 +105,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
         return "body", body.read(file)
     if file.head.lstrip()[:1] not in b"{[":  # a table, or JSON after a status line
         with suppress(Refusal):
-            return exports.read(file, columns)
+            return "table", exports.read(file, columns)
     is_json = re.search(rb'(?m)^\s*[\[{]\s*(["{\[\]}]|$)', file.head[:4096])
     for record in file.sample() if is_json else ():
         if (name := _claimant(record, READERS)) == "recording":
@@ -113,9 +113,9 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
         if name:
             file.known = getattr(READERS[name], "KNOWN", None)
             return name, READERS[name].read(file)
-        if table := exports.layout(record, columns):
-            return table[0], table[1](file, map(Cells, file.records()))
-    return exports.read(file, columns)
+        if read_rows := exports.layout(record, columns):
+            return "table", read_rows(file, map(Cells, file.records()))
+    return "table", exports.read(file, columns)
 
 
 def _recorded(file: File) -> Iterator[Call]:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
 
 from labkit.converters.providers import provider_name
 from labkit.readers.file import File
@@ -201,8 +200,8 @@ def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) ->
         elif parquet.is_turns(list(frame.columns)) and not job.columns:
             found = parquet.conform(pa.Table.from_pandas(frame))
         else:  # any other DataFrame is read as the CSV file that it would be saved as
-            name, calls = exports.read_frame(file, frame, job.columns)
-            found = table.from_calls(replace(call, format=name) for call in labelled(calls, job))
+            calls = exports.read_frame(file, frame, job.columns)
+            found = table.from_calls(labelled(calls, job))
     problems += [(job.source, *problem) for problem in file.problems]
     if job.provider:
         named = found["provider"].fill_null(provider_name(job.provider))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,14 +42,6 @@ _SANDBOX = re.compile(
 )
 
 
-def _content(value: Any) -> tuple[str, int]:
-    """`content_of`, with a short cut for plain text, which nearly all items hold."""
-    try:
-        return value if isinstance(value, str) else "\n".join([part["text"] for part in value]), 0
-    except (TypeError, KeyError):
-        return content_of(value)
-
-
 def _tool_call(item: Json) -> ToolCall:
     name, id = item.get("name", "shell"), item.get("call_id")
     if item.get("type") == "custom_tool_call":
@@ -87,7 +78,7 @@ class Tools(Struct):
         """The result that the model reads. A slow script's comes later, as that of a `wait`."""
         if (run := self.open.pop(item.get("call_id"), None)) is None or run.id in self.shown:
             return
-        text = _content(item.get("output"))[0]
+        text = content_of(item.get("output"))[0]
         if cell := _STILL_RUNNING.match(text):
             self.cells.setdefault(cell[1], run)
         run.end(time, self._outcome(run, text))
@@ -213,10 +204,9 @@ class History(Struct):
         """The general reading would do for all, but the commonest items are worth a short cut."""
         kind, id = item.get("type"), text_at(item, "call_id")
         if kind == "reasoning":
-            text, _ = _content(value_at(item, "content", "summary") or "")
-            return [Block("reasoning", text)]
+            return [Block("reasoning", content_of(value_at(item, "content", "summary"))[0])]
         if kind in ("function_call_output", "custom_tool_call_output"):
-            text, media = _content(item.get("output"))
+            text, media = content_of(item.get("output"))
             return [Block("tool_result", text, None, id, media)]
         if id and (arguments := text_at(item, "arguments", "input")):
             name = qualified(text_at(item, "namespace"), text_at(item, "name"))

@@ -32,7 +32,7 @@ from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records import Call, Part, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, loads, string
+from labkit.records.jsontext import dig, loads
 
 MAGIC = b"SQLite format 3\0"
 _BY_THE_USER = "The following tool was executed by the user"  # a command typed after `!`
@@ -109,14 +109,15 @@ class _History(Struct):
                 transcript.set_aside(call)
             if info.get("summary") is True:
                 transcript.compact([Block("summary", call.reply.text)], self.tail)
-        if summary := text_at(info, "summary"):
-            transcript.compact([Block("summary", summary + (text_at(info, "recent") or ""))])
-        elif info.get("role") == "user":
-            self._user(parts or [info])
-        elif info.get("role") in ("system", "synthetic", "shell"):
-            transcript.enter([Block("injected", str(value_at(info, "text", "output")))])
-        elif info.get("role") == "idle" or info.get("error"):
-            transcript.rest()
+        match info:
+            case {"summary": str(summary)} if summary:
+                transcript.compact([Block("summary", summary + (text_at(info, "recent") or ""))])
+            case {"role": "user"}:
+                self._user(parts or [info])
+            case {"role": "system" | "synthetic" | "shell"}:
+                transcript.enter([Block("injected", str(value_at(info, "text", "output") or ""))])
+            case {"role": "idle"} | {"error": dict()}:
+                transcript.rest()
 
     def _user(self, parts: list[Json]) -> None:
         if compaction := next((part for part in parts if part.get("type") == "compaction"), None):
@@ -183,7 +184,7 @@ def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Itera
             provider=text_at(info, "providerID"),
             session=parent or text_at(session, "id"),
             agent=parent and text_at(session, "id"),
-            agent_type=parent and (string(session.get("agent") or info.get("agent")) or SUBAGENT),
+            agent_type=parent and (text_at(session, "agent") or text_at(info, "agent") or SUBAGENT),
             project=project,
             repo=repo_of(project),
             tool_runs=tuple(_run(part) for part in own if part.get("type") == "tool"),
@@ -191,11 +192,10 @@ def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Itera
         # A fork gives its copies new ids, but keeps their order and times.
         stamp = created.timestamp() if created else info.get("id")
         call.call_id = f"opencode:{place}.{number}:{stamp}:{usage.input}:{usage.output}"
-        call.reply.parts = tuple(piece for part in own for piece in _parts(part))
+        call.reply.parts = tuple(_parts(own))
         # A message is completed only after its tools have run.
-        tools = [run.started for run in call.tool_runs if run.started]
-        ended = max(tools) if tools else time_at(info, "time.completed")
-        ended = time_at(info, "time.streamed") or ended
+        last_tool = max((run.started for run in call.tool_runs if run.started), default=None)
+        ended = time_at(info, "time.streamed") or last_tool or time_at(info, "time.completed")
         bracket(call, created, ended if len(steps) == 1 else None)
         yield call
 
@@ -212,27 +212,29 @@ def _usage(counts: Json | None, version: object) -> Usage:
     return usage
 
 
-def _parts(part: Json) -> Iterator[Part]:
-    if part.get("type") == "tool":
-        yield tool_call(part.get("tool"), dig(part, "state", "input"), part.get("callID"))
-    elif part.get("type") in ("text", "reasoning"):
-        yield from parts_of([part])
+def _parts(parts: list[Json]) -> Iterator[Part]:
+    for part in parts:
+        match part.get("type"):
+            case "tool":
+                yield tool_call(part.get("tool"), dig(part, "state", "input"), part.get("callID"))
+            case "text" | "reasoning":
+                yield from parts_of([part])
 
 
 def _run(part: Json) -> ToolRun:
     """A nonzero exit counts as completed here."""
-    state, times = part.get("state") or {}, value_at(part, "state.time", "time")
-    started = time_at(times, "start", "ran", "created")
-    run = ToolRun(text_at(part, "tool") or "", text_at(part, "callID"), started)
-    error, outcome = state.get("error"), None
-    if dig(error, "type") == "permission.rejected":
-        outcome = "denied"
-    elif state.get("status") == "error":
-        outcome = outcome_of(run.name, str(dig(error, "message") or error), error=True)
-    elif "User aborted the command" in str(state.get("output"))[-200:]:
-        outcome = "interrupted"
-    elif state.get("status") == "completed":
-        outcome = "failed" if dig(state, "metadata", "exit") else "ok"
+    name, times = text_at(part, "tool") or "", value_at(part, "state.time", "time")
+    outcome = None
+    match state := part.get("state"):
+        case {"error": {"type": "permission.rejected"}}:
+            outcome = "denied"
+        case {"status": "error"}:
+            outcome = outcome_of(name, str(value_at(state, "error.message", "error")), error=True)
+        case {"output": str(output)} if "User aborted the command" in output[-200:]:
+            outcome = "interrupted"
+        case {"status": "completed"}:
+            outcome = "failed" if dig(state, "metadata", "exit") else "ok"
+    run = ToolRun(name, text_at(part, "callID"), time_at(times, "start", "ran", "created"))
     run.end(time_at(times, "end", "completed"), outcome)
     return run
 

@@ -1,7 +1,6 @@
 """Batch results from OpenAI, Anthropic, Gemini, Vertex and Bedrock. A line's id is its label."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.exchange import protocol_of_event
@@ -12,8 +11,12 @@ from labkit.readers.http import bytes_of, if_billable
 from labkit.records import Call, Reply
 from labkit.records.jsontext import dig, string
 
-_UNSENT = {"canceled": "cancelled", "batch_cancelled": "cancelled"}
-_UNSENT |= {"expired": "timeout", "batch_expired": "timeout"}
+_UNSENT = {
+    "canceled": "cancelled",
+    "batch_cancelled": "cancelled",
+    "expired": "timeout",
+    "batch_expired": "timeout",
+}
 _VECTORS = {"embedding", "embeddings", "embeddingsByType", "predictions"}
 _LINE = KnownFields("response.body.* result.message.*", "error.* result.error.*")
 _CLOUD_LINE = KnownFields(
@@ -29,20 +32,21 @@ def matches(record: Json) -> bool:
 
 def _cloud(record: Json) -> str | None:
     """The provider, for a line that has the response itself and no envelope around it."""
-    keys = record.keys()
-    if "modelInput" in keys:
-        return "bedrock"
-    if {"instance", "predictions"} <= keys or {"request", "processed_time"} <= keys:
-        return "vertex"
-    if dig(record, "request", "anthropic_version") or (
-        "status" in keys and dig(record, "request", "contents")
-    ):
-        return "vertex"
+    match record:
+        case {"modelInput": _}:
+            return "bedrock"
+        case (
+            {"instance": _, "predictions": _}
+            | {"request": _, "processed_time": _}
+            | {"request": {"anthropic_version": _}}
+            | {"request": {"contents": _}, "status": _}
+        ):
+            return "vertex"
     inner = value_at(record, "response", "request", "error")
     telling = {"candidates", "usageMetadata", "promptFeedback", "embedding", "contents", "code"}
-    if "key" in keys and isinstance(inner, dict) and telling & inner.keys():
-        return "google"
-    return None
+    return (
+        "google" if "key" in record and isinstance(inner, dict) and telling & inner.keys() else None
+    )
 
 
 def read(file: File) -> Iterator[Call]:
@@ -53,17 +57,30 @@ def _calls(record: Json) -> Iterator[Call]:
     outcomes = {"response", "result", "modelOutput", "predictions", "error", "status"}
     if not record.keys() & outcomes and record.keys() & {"body", "params", "request", "modelInput"}:
         return  # a line of a file of requests
-    provider = _cloud(record)
-    label = value_at(record, "custom_id", "key", "recordId")
-    call = Call(origin="logged", label=None if label is None else string(str(label)))
-    body, error, outcome = _bare(record, call) if provider else _enveloped(record, call)
-    call.provider = provider or call.provider
+    provider, label = _cloud(record), value_at(record, "custom_id", "key", "recordId")
+    call = Call(origin="logged", provider=provider, label=label and string(str(label)))
+    error = value_at(record, "result.error", "error.errorMessage", "error", "status")
+    if provider:
+        call.request = bytes_of(value_at(record, "request", "modelInput"))
+        call.started = time_at(record, "processed_time")
+        body = value_at(record, "response", "modelOutput")
+        if record.get("predictions"):
+            body = {"predictions": record["predictions"]}
+    elif record.get("result"):
+        call.provider, call.protocol = "anthropic", "anthropic"
+        body = record["result"].get("message")
+    else:
+        body = dig(record, "response", "body")
+        call.status = tokens(record, "response.status_code")
+        # Other vendors use OpenAI's envelope too, under ids of their own.
+        call.provider = "openai" if str(record.get("id")).startswith("batch_req") else None
+        call.protocol = "chat" if dig(body, "error") and "output" not in body else None
     name = string(record.get("id") or value_at(body, "id", "responseId"))
     call.call_id, call.body = name and f"batch:{name}:{call.label}", bytes_of(body)
     if not body:
-        if not error and outcome not in _UNSENT and not call.status:
+        outcome = value_at(record, "result.type", "error.code")
+        if not ((kind := _UNSENT.get(outcome)) or error or call.status):
             raise ValueError("the line has neither a response nor an error")
-        kind = _UNSENT.get(outcome)
         cause = failure(kind, f"the batch was {outcome}") if kind else classify(None, error)
         call.reply = Reply(finish="error", error=cause)
         yield call
@@ -76,26 +93,3 @@ def _calls(record: Json) -> Iterator[Call]:
         if each.reply.usage:
             each.reply.usage.tier = "batch"
         yield each
-
-
-def _enveloped(record: Json, call: Call) -> tuple[Any, Any, Any]:
-    """The response, the error and the outcome's name, in OpenAI's or Anthropic's envelope."""
-    if result := record.get("result"):
-        call.provider, call.protocol = "anthropic", "anthropic"
-        return result.get("message"), result.get("error"), result["type"]
-    body, error = dig(record, "response", "body"), record.get("error")
-    call.status = tokens(record, "response.status_code")
-    # Other vendors use this envelope too, under ids of their own.
-    call.provider = "openai" if str(record.get("id")).startswith("batch_req") else None
-    call.protocol = "chat" if dig(body, "error") and "output" not in body else None
-    return body, error or record.get("status"), dig(error, "code")
-
-
-def _bare(record: Json, call: Call) -> tuple[Any, Any, Any]:
-    call.request = bytes_of(value_at(record, "request", "modelInput"))
-    call.started = time_at(record, "processed_time")
-    body = value_at(record, "response", "modelOutput")
-    if record.get("predictions"):
-        body = {"predictions": record["predictions"]}
-    error = value_at(record, "error", "status")
-    return body, dig(error, "errorMessage") or error, None

@@ -17,7 +17,7 @@ from labkit.readers.delimited import Grid, NoHeader, NoHeaderInReach, Table, col
 from labkit.readers.fields import disjoint
 from labkit.readers.file import NO_CALL, NOT_TRAFFIC, OWN_OUTPUT, File, Refusal
 from labkit.readers.limits import MAX_CELLS
-from labkit.readers.logged import logged
+from labkit.readers.logged import add_caveat, logged
 from labkit.readers.logs import langfuse, litellm
 from labkit.readers.logs.cells import UNSAVED, Cells, has
 from labkit.records import Call, LabkitError, Usage
@@ -48,12 +48,12 @@ _STAND_INS = {"f": UNSAVED, "str": ""}
 _LONG_WINDOW = re.compile(r"\W*?(?:>\s*(\d+)k|([1-9]\d*)k\W+\d)", re.IGNORECASE)
 
 
-def read(file: File, columns: Columns | None = None) -> tuple[str, Iterator[Call]]:
-    """The name of a CSV file's layout, and its calls."""
+def read(file: File, columns: Columns | None = None) -> Iterator[Call]:
+    """The calls of a CSV file."""
     return read_table(file, partial(Table, file.text_lines), columns)
 
 
-def read_frame(file: File, frame: Any, columns: Columns | None) -> tuple[str, Iterator[Call]]:
+def read_frame(file: File, frame: Any, columns: Columns | None) -> Iterator[Call]:
     """The same for a DataFrame. Its header counts as line 1."""
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
@@ -66,9 +66,7 @@ def read_frame(file: File, frame: Any, columns: Columns | None) -> tuple[str, It
     return read_table(file, partial(Grid, lines), columns)
 
 
-def read_table(
-    file: File, find: Callable[..., Table], columns: Columns | None
-) -> tuple[str, Iterator[Call]]:
+def read_table(file: File, find: Callable[..., Table], columns: Columns | None) -> Iterator[Call]:
     def rows(table: Table) -> Iterator[Cells]:
         sums: Counter[str] = Counter()
         try:
@@ -89,9 +87,9 @@ def read_table(
         raise Refusal(cause) from None
     except LabkitError as error:
         raise Refusal(error) from None
-    found = layout(table.header, columns)
-    assert found
-    return found[0], found[1](file, rows(table))
+    read_rows = layout(table.header, columns)
+    assert read_rows
+    return read_rows(file, rows(table))
 
 
 def _check_total(file: File, table: Table, sums: Counter[str]) -> None:
@@ -116,24 +114,24 @@ def checked(columns: Columns) -> dict[str, str]:
     return {field: column_name(title) for field, title in columns.items()}
 
 
-def layout(names: Collection[str], columns: Columns | None) -> tuple[str, RowReader] | None:
+def layout(names: Collection[str], columns: Columns | None) -> RowReader | None:
     """How to read rows with these columns: by the user's mapping, a preset or our own names."""
     wanted = _wanted(columns)
     if columns and has(names, wanted):
-        return "table", partial(mapped, columns, None)
+        return partial(mapped, columns, None)
     if wanted and 2 * sum(has(names, [name]) for name in wanted) >= len(wanted):
         return None  # the mapping is meant for this table, and has a mistake
     if litellm.has_columns(names):
-        return "litellm", litellm.read_rows
+        return litellm.read_rows
     if langfuse.has_columns(names):
-        return "langfuse", langfuse.read_rows
+        return langfuse.read_rows
     for vendor, preset in PRESETS.items():
         marks = [preset[field].split() for field in preset["known_by"].split()]
         if all(any(has([*names, MANY], [name]) for name in mark) for mark in marks):
-            return f"{vendor}-export", partial(mapped, preset, vendor)
+            return partial(mapped, preset, vendor)
     if has(names, _OWN) and not has(names, ["calls"]):
         own = {field: field for field in FIELDS if field != "input" and has(names, [field])}
-        return "table", partial(mapped, own, None)
+        return partial(mapped, own, None)
     return None
 
 
@@ -182,6 +180,7 @@ def mapped(
         group += filter(None, map(row.text, columns.get("split", "").split()))
         row.columns = named
         call = _call(row, named)
+        call.format = f"{vendor}-export" if vendor else "table"
         call.provider = call.provider or columns.get("seller")
         if "group" in columns:  # exports overlap, and the later one has the full day
             usage = call.reply.usage or Usage()
@@ -272,8 +271,7 @@ def read_workbook(file: File, columns: Columns | None) -> Iterator[Call]:
     for title, rows in sheets.items():
         reported = len(file.problems)
         try:
-            name, found = read_table(file, partial(Grid, rows.__iter__), columns)
-            calls = list(found)
+            calls = list(read_table(file, partial(Grid, rows.__iter__), columns))
         except Refusal as refusal:
             causes.append(f"sheet {title!r}: {refusal}")
             continue
@@ -284,12 +282,10 @@ def read_workbook(file: File, columns: Columns | None) -> Iterator[Call]:
         ]
         usages = [call.reply.usage for call in calls if call.reply.usage]
         size = sum(u.input or 0 for u in usages), sum(u.output or 0 for u in usages)
-        for usage in usages if size in sums else ():  # as a summary of another sheet does
-            usage.add_caveat("maybe_a_parent")
+        if size in sums:  # as a summary of another sheet does
+            add_caveat(calls, "maybe_a_parent")
         sums.add(size)
-        for call in calls:
-            call.format = name
-            yield call
+        yield from calls
     if len(causes) == len(sheets):
         raise Refusal(next((c for c in causes if NOT_TRAFFIC not in c), NOT_TRAFFIC))
     file.problems += [(None, cause.replace(NOT_TRAFFIC, NO_CALL)) for cause in causes]

@@ -154,6 +154,7 @@ def _call(row: Cells, facts: Any, **fields: Any) -> Call:
         row.text("model provided_model_name"),
         _usage(row, facts if isinstance(facts, dict) else {}),
         error=row.text("level") == "ERROR" and (row.text("status_message") or "error"),
+        format="langfuse",
         provider=text_at(facts, "gen_ai.provider.name", "gen_ai.system", "llm.provider"),
         call_id=name and f"langfuse:{trace}:{name}",
         session=row.text("session_id") or trace,

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from labkit.assemblers import assemble
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, count, read_usage
@@ -13,7 +15,7 @@ from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
 from labkit.readers.pages import numbered_page
-from labkit.records import Call, Protocol, Usage
+from labkit.records import Call, Usage
 from labkit.records.jsontext import dig
 
 _KINDS = {  # by a word in `call_type`
@@ -115,6 +117,7 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
         (row.text("model") or "").removeprefix(f"{provider}/"),
         usage,
         error=row.text("status") == "failure" and error,
+        format="litellm",
         provider=provider,
         call_id=name and f"litellm:{name}",
         session=row.text("session_id trace_id"),
@@ -139,8 +142,8 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
 
 def _add_reply(call: Call, response: Any) -> None:
     """A payload holds the response, in the shape of Chat Completions or of Responses."""
-    protocol: Protocol = "chat" if dig(response, "choices") else "responses"
-    if call.reply.error is None and (value_at(response, "choices", "output")):
-        reply = assemble(strict_json(response), protocol)
-        call.reply.parts, call.reply.finish = reply.parts, reply.finish
-        call.reply.raw_finish = reply.raw_finish
+    if call.reply.error is None and value_at(response, "choices", "output"):
+        reply = assemble(strict_json(response), "chat" if response.get("choices") else "responses")
+        call.reply = replace(
+            call.reply, parts=reply.parts, finish=reply.finish, raw_finish=reply.raw_finish
+        )

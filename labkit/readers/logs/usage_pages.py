@@ -26,9 +26,7 @@ def read(file: File) -> Iterator[Call]:
     vendor = "anthropic" if "starting_at" in next(buckets, ()) else "openai"
     rows = file.each(lambda page: _rows(file, page, vendor), pages)
     columns = exports.PRESETS[vendor] | exports.VENDORS["api"].get(vendor, {})
-    for call in exports.mapped(columns, vendor, file, rows):
-        call.format = f"{vendor}-export"
-        yield call
+    yield from exports.mapped(columns, vendor, file, rows)
 
 
 def _place(page: Json, vendor: str) -> Page:
