@@ -5,6 +5,7 @@ A response passes through these modules in order. None of them touches the netwo
     exchange     tells what kind of call an HTTP exchange is, and in which protocol
     framing      splits the body into events
     protocols/   has one assembler for each protocol, which builds the reply from the events
+    parts        holds the text, reasoning and tool calls while they arrive
     usage        reads the token counts; `unknown_fields` reports any that it does not know
     finish       translates the finish reason
     errors       classifies a failure

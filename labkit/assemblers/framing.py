@@ -197,10 +197,12 @@ class Framer:
     def feed(self, chunk: bytes) -> list[Event]:
         if not self._framing:
             self._head += chunk
-            chunk = self._head.removeprefix(BOM_UTF8).lstrip()
-            if not chunk or BOM_UTF8.startswith(self._head):
+            chunk = self._head.removeprefix(BOM_UTF8)
+            if BOM_UTF8.startswith(self._head) or chunk.isspace():
                 return []
-            self._framing = _BY_FIRST_BYTE.get(chunk[:1], ServerSentEvents)()
+            self._framing = _BY_FIRST_BYTE.get(chunk.lstrip()[:1], ServerSentEvents)()
+            if self.is_json:
+                chunk = chunk.lstrip()
         return self._framing.feed(chunk) if chunk else []
 
     def close(self) -> list[Event]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from labkit.assemblers.framing import Event
+from labkit.assemblers.parts import Log, PartBuffer
 from labkit.assemblers.protocols import ASSEMBLERS
-from labkit.assemblers.protocols.base import Assembler, Log, PartBuffer
+from labkit.assemblers.protocols.base import Assembler
 from labkit.records import Call, Delta, Frame, LabkitError, Protocol, Reply
-from labkit.records.jsontext import mend, parse_arguments
+from labkit.records.jsontext import mend
 
 
 def assemble(body: bytes, protocol: Protocol) -> Reply:
@@ -82,7 +83,7 @@ class Stream:
         for call in self._open_calls.copy():
             closes = call in added and added[call].text.rstrip().endswith("}")
             if call.done or (closes and not call.custom):
-                is_whole = call.custom or parse_arguments(call.text or "{}") is not None
+                is_whole = call.custom or call.parses
                 if is_whole:
                     added.setdefault(call, self._empty_delta(call)).completes = True
                 if is_whole or call.done:

@@ -45,6 +45,29 @@ def read_usage(protocol: str, raw: Any) -> Usage | None:
     return usage
 
 
+def merge_usage(protocol: str, earlier: Json, later: Json) -> tuple[Json, bool]:
+    """Join two of a stream's running counts, and say whether output or cache reads went missing.
+
+    Each field that is not null overwrites the one before. A count that falls to zero is only a
+    placeholder, unless its tokens moved to another count. The prompt may shrink, since its first
+    count can be an estimate.
+    """
+    given = {key: value for key, value in later.items() if value is not None}
+    merged = earlier | given
+    if not any(type(n) is type(earlier.get(k)) is int and n < earlier[k] for k, n in given.items()):
+        return merged, False
+    before = read_usage(protocol, earlier) or Usage()
+    after = read_usage(protocol, merged) or Usage()
+    cached = (before.input or 0) - (before.input_uncached or 0)
+    lost_prompt = before.input and not after.input_uncached and (after.input or 0) <= cached
+    if lost_prompt or (before.output and not after.output):
+        nonzero = {k: n for k, n in given.items() if n and not (k in earlier and type(n) is dict)}
+        merged = earlier | nonzero
+        after = read_usage(protocol, merged) or after
+    lost_cache = (after.input or 0) == (after.input_uncached or 0) < (before.cache_read or 0)
+    return merged, lost_cache or (after.output or 0) < (before.output or 0)
+
+
 def check_total(usage: Usage, stated: int | None, key: str = "total") -> None:
     """Flag the counts if they add up to less or more than the total stated with them."""
     prompt, uncached, output = usage.input or 0, usage.input_uncached or 0, usage.output or 0

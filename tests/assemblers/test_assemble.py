@@ -188,3 +188,8 @@ def test_a_second_stream_and_a_second_choice_are_noted():
     assert kinds(whole) == []
     assert kinds(whole + whole) == ["restarted"]
     assert kinds(chunk % 1 + whole) == ["other-choices"]
+
+
+def test_an_indented_first_line_is_no_event_as_in_any_other_client():
+    reply = labkit.assemble(b" " + sse(chunk(content="A"), chunk("stop", content="B")), "chat")
+    assert (reply.text, [note.kind for note in reply.notes]) == ("B", ["stray-line"])

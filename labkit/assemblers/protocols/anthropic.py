@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from msgspec import field, json
 
-from labkit.assemblers.protocols.base import Assembler, ExactShape, Kind
+from labkit.assemblers.parts import Kind
+from labkit.assemblers.protocols.base import Assembler, ExactEvent
 from labkit.assemblers.usage import count
 from labkit.records.jsontext import Json, dig, parse_arguments, string
 
@@ -18,19 +19,19 @@ _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_toke
 IGNORED = {"ping", "citations_delta", "vertex_event"}
 
 
-class _Text(ExactShape, tag="text_delta"):
+class _Text(ExactEvent, tag="text_delta"):
     text: str
 
 
-class _Arguments(ExactShape, tag="input_json_delta"):
+class _Arguments(ExactEvent, tag="input_json_delta"):
     text: str = field(name="partial_json")
 
 
-class _Thinking(ExactShape, tag="thinking_delta"):
+class _Thinking(ExactEvent, tag="thinking_delta"):
     text: str = field(name="thinking")
 
 
-class _PlainDelta(ExactShape):
+class _PlainDelta(ExactEvent):
     type: Literal["content_block_delta"]
     index: int
     delta: _Text | _Arguments | _Thinking
@@ -80,7 +81,7 @@ class Anthropic(Assembler):
             self.keep_unknown(event, kind)
 
     def _message(self, message: Json) -> None:
-        self.identify(message.get("model"), message.get("id"))
+        self.identify(message)
         self._stop_and_usage(message)
         for index, block in enumerate(message.get("content") or ()):
             self._block(index, block)
@@ -117,7 +118,7 @@ class Anthropic(Assembler):
             case kind:
                 self.open("other", index, name=str(kind), value=block)
                 if kind == "fallback":
-                    self.identify(dig(block, "to", "model"))
+                    self.model = string(dig(block, "to", "model")) or self.model
 
     def stop(self, key: Any) -> None:
         """The deltas of a server tool's block go into the block itself."""

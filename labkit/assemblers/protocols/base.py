@@ -1,30 +1,18 @@
-"""What all assemblers share: the parts of a reply in progress, its usage and its ending."""
+"""What all assemblers share: reading events, and keeping a reply's parts, usage and ending."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
 from labkit.assemblers.errors import classify, failure
 from labkit.assemblers.finish import neutral_finish
 from labkit.assemblers.framing import COMMENT, DONE, STRAY, Event, Framer
-from labkit.assemblers.usage import as_count, read_usage
+from labkit.assemblers.parts import Kind, Log, LoggedPieces, PartBuffer
+from labkit.assemblers.usage import as_count, merge_usage, read_usage
 from labkit.assemblers.usage_fields import EVENT_KEYS, METRICS, USAGE_KEYS
-from labkit.records import (
-    Error,
-    Finish,
-    Note,
-    Opaque,
-    Part,
-    Protocol,
-    Reasoning,
-    Reply,
-    Text,
-    ToolCall,
-    Usage,
-)
-from labkit.records.jsontext import Json, dumps, loads, mend, parse_arguments, string
+from labkit.records import Error, Finish, Note, Protocol, Reply, Usage
+from labkit.records.jsontext import Json, loads, mend, string
 
-Kind = Literal["text", "reasoning", "tool", "refusal", "other"]
 # The exceptions that mean that a field of an event had an unexpected type.
 MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
 _NOT_DATA = {COMMENT, STRAY, b"error"}
@@ -35,80 +23,8 @@ def joined_text(parts: Any, key: str = "text") -> str:
     return "".join(part.get(key) or "" for part in parts or ())
 
 
-class ExactShape(Struct, forbid_unknown_fields=True, gc=False):
+class ExactEvent(Struct, forbid_unknown_fields=True, gc=False):
     """The base of the types that `fast_path` decodes. An event with any other field fails."""
-
-
-class PartBuffer(Struct, eq=False):
-    """A part of the reply that is still arriving. Its pieces are joined and parsed once."""
-
-    kind: Kind
-    pieces: list[str]
-    name: str = ""
-    id: str | None = None
-    signature: str | None = None
-    redacted: bool = False
-    custom: bool = False
-    namespace: str | None = None
-    done: bool = False
-    value: Any = None  # the block of kind "other" as it was sent, or a call's opening arguments
-
-    @property
-    def text(self) -> str:
-        return mend("".join(self.pieces))
-
-    @property
-    def has_content(self) -> bool:
-        return self.kind in ("tool", "other") or any(self.pieces) or bool(self.signature)
-
-    def add(self, piece: Any = None, **labels: Any) -> None:
-        """Append text, or arguments that came as an object.
-
-        Each of `labels`, such as `name` or `signature`, is set if it is a non-empty string.
-        """
-        if piece is not None:
-            self.pieces.append(piece if isinstance(piece, str) else dumps(piece))
-        for label, value in labels.items():
-            if text := string(value):
-                setattr(self, label, text)
-
-    def part(self, cut: bool) -> Part:
-        """The finished part. `cut` says that the output limit ended the reply inside it."""
-        text = self.text
-        match self.kind:
-            case "text":
-                return Text(text, self.signature)
-            case "reasoning":
-                return Reasoning(text, self.signature, self.id, self.redacted)
-            case "other":
-                return Opaque(self.name, self.value)
-        ended = self.done and not cut
-        takes_nothing = ended and not self.custom and not text.strip()
-        arguments = {} if takes_nothing else parse_arguments(text)
-        return ToolCall(
-            self.name,
-            text,
-            arguments,
-            self.id,
-            self.signature,
-            complete=ended or isinstance(arguments, dict),
-            custom=self.custom,
-            namespace=self.namespace,
-        )
-
-
-Log = list[tuple[PartBuffer, str]]
-
-
-class _LoggedPieces(list[str]):
-    """A part's buffer that also writes each new piece to a log, from which `Stream` reads."""
-
-    def __init__(self, buffer: PartBuffer, log: Log) -> None:
-        self.buffer, self.log = buffer, log
-
-    def append(self, piece: str) -> None:
-        super().append(piece)
-        self.log.append((self.buffer, piece))
 
 
 class Assembler:
@@ -210,7 +126,7 @@ class Assembler:
         """Start a new part, which later events find by `key`."""
         buffer = self.by_key[key] = PartBuffer(kind, [], **fields)
         if self.log is not None:
-            buffer.pieces = _LoggedPieces(buffer, self.log)
+            buffer.pieces = LoggedPieces(buffer, self.log)
         self.buffers.append(buffer)
         if kind in ("tool", "other"):
             buffer.add("")  # `Stream` sees the part begin
@@ -227,11 +143,12 @@ class Assembler:
             if buffer.kind == "tool" and not any(buffer.pieces):
                 buffer.add(buffer.value)
 
-    def identify(self, model: Any, id: Any = None, created: Any = None, tier: Any = None) -> None:
+    def identify(self, fields: Json) -> None:
         """Note what an event says about the whole reply. A missing value changes nothing."""
-        self.tier = string(tier) or self.tier
-        self.model, self.id = string(model) or self.model, string(id) or self.id
-        self.created = as_count(created) or self.created
+        self.model = string(fields.get("model")) or self.model
+        self.id = string(fields.get("id")) or self.id
+        self.created = as_count(fields.get("created") or fields.get("created_at")) or self.created
+        self.tier = string(fields.get("service_tier")) or self.tier
 
     def begin(self, id: Any = None) -> None:
         """Note the opening event. A gateway that falls back to another model sends a second one."""
@@ -246,38 +163,11 @@ class Assembler:
         self.raw_usage = {}
 
     def add_usage(self, raw: Any) -> None:
-        """Usage is cumulative: each field that is not null overwrites the one before."""
-        if not isinstance(raw, dict):
-            return
-        self.unread += USAGE_KEYS[self.protocol].unread(raw)
-        previous = self.raw_usage
-        given = {key: value for key, value in raw.items() if value is not None}
-        self.raw_usage = previous | given
-        if any(
-            type(n) is type(previous.get(k)) is int and n < previous[k] for k, n in given.items()
-        ):
-            self._check_decrease(previous, given)
-
-    def _check_decrease(self, previous: Json, given: Json) -> None:
-        """Handle a count that is lower than in the event before.
-
-        A zero is a placeholder and is ignored, unless its tokens moved to another count. The prompt
-        may shrink, since its first count can be an estimate. Less output, or a lost cache read,
-        gets a caveat.
-        """
-        before = read_usage(self.protocol, previous) or Usage()
-        after = read_usage(self.protocol, self.raw_usage) or Usage()
-        cached = (before.input or 0) - (before.input_uncached or 0)
-        lost_prompt = before.input and not after.input_uncached and (after.input or 0) <= cached
-        if lost_prompt or (before.output and not after.output):
-            counts = {
-                k: n for k, n in given.items() if n and not (k in previous and type(n) is dict)
-            }
-            self.raw_usage = previous | counts
-            after = read_usage(self.protocol, self.raw_usage) or after
-        lost_cache = (after.input or 0) == (after.input_uncached or 0) < (before.cache_read or 0)
-        if lost_cache or (after.output or 0) < (before.output or 0):
-            self.caveats.add("total_went_back")
+        if isinstance(raw, dict):
+            self.unread += USAGE_KEYS[self.protocol].unread(raw)
+            self.raw_usage, went_back = merge_usage(self.protocol, self.raw_usage, raw)
+            if went_back:
+                self.caveats.add("total_went_back")
 
     def of_kind(self, kind: Kind) -> list[PartBuffer]:
         return [buffer for buffer in self.buffers if buffer.kind == kind]

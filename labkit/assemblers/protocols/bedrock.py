@@ -45,7 +45,7 @@ class Bedrock(Assembler):
                 if dig(event, "trace", "guardrail"):
                     self.caveats.add("unlisted_fee")
                 model = dig(event, "trace", "promptRouter", "invokedModelId")
-                self.identify(model, tier=dig(event, "serviceTier", "type"))
+                self.identify({"model": model, "service_tier": dig(event, "serviceTier", "type")})
             case _ if kind.endswith("Exception"):
                 self.failure = event | {"code": kind}
             case _ if kind not in IGNORED:

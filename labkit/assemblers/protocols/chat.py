@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from msgspec import json
 
-from labkit.assemblers.protocols.base import Assembler, ExactShape, PartBuffer, joined_text
+from labkit.assemblers.parts import PartBuffer
+from labkit.assemblers.protocols.base import Assembler, ExactEvent, joined_text
 from labkit.assemblers.usage import count, read_usage
 from labkit.records import Usage
 from labkit.records.jsontext import Json, dig, parse_arguments, string
@@ -19,23 +20,23 @@ _KNOWN = {
 }  # fmt: skip
 
 
-class _Arguments(ExactShape):
+class _Arguments(ExactEvent):
     arguments: str
 
 
-class _Fragment(ExactShape):
+class _Fragment(ExactEvent):
     index: int
     function: _Arguments
 
 
-class _Delta(ExactShape):
+class _Delta(ExactEvent):
     role: str | None = None
     content: str | None = None
     reasoning_content: str | None = None
     tool_calls: tuple[_Fragment] | None = None
 
 
-class _Choice(ExactShape):
+class _Choice(ExactEvent):
     delta: _Delta
     index: Literal[0] = 0
     finish_reason: None = None
@@ -43,7 +44,7 @@ class _Choice(ExactShape):
     logprobs: None = None
 
 
-class _PlainChunk(ExactShape):
+class _PlainChunk(ExactEvent):
     """A chunk with output and nothing else. Any other fails to decode and goes to `handle`."""
 
     choices: tuple[_Choice]
@@ -91,15 +92,12 @@ class Chat(Assembler):
         return True
 
     def handle(self, event: Json, name: str) -> None:
+        has_new_id = self.id and string(event.get("id")) not in (None, self.id)
         if self.closed_at is not None and event.get("choices") and "restarted" not in self.notes:
             self.restart("more choices arrived after [DONE]")
-        elif (
-            self.id and (string(event.get("id")) or self.id) != self.id and _is_opening_chunk(event)
-        ):
+        elif has_new_id and _is_opening_chunk(event):
             self.restart("the opening chunk of another reply arrived")
-        self.identify(
-            event.get("model"), event.get("id"), event.get("created"), event.get("service_tier")
-        )
+        self.identify(event)
         self._usage_and_errors(event, name)
         for choice in event.get("choices") or ():
             if choice.get("index"):
@@ -158,10 +156,8 @@ class Chat(Assembler):
         """
         if self.raw_finish is not None:
             return self.raw_finish == ""
-        whole = (parse_arguments(call.text or "{}") is not None for call in self.of_kind("tool"))
-        return (
-            self.usage_frame is not None and self.usage_frame + 1 == self.closed_at and all(whole)
-        )
+        counted_last = self.usage_frame is not None and self.usage_frame + 1 == self.closed_at
+        return counted_last and all(call.parses for call in self.of_kind("tool"))
 
     def _drop_resent_arguments(self, call: PartBuffer) -> None:
         """Some servers send all the arguments so far in each delta, or again in the last."""
@@ -170,7 +166,7 @@ class Chat(Assembler):
             return
         *earlier, last = pieces
         repeats = "".join(earlier) == last or all(last.startswith(piece) for piece in earlier)
-        if repeats and parse_arguments(call.text) is None and parse_arguments(last) is not None:
+        if repeats and not call.parses and parse_arguments(last) is not None:
             self.note("arguments-resent", f"a delta repeated the arguments of {call.name}")
             call.pieces[:] = [last]
 
@@ -223,9 +219,7 @@ class Chat(Assembler):
         buffer = None if self.whole else self._call_to_continue(index, id, name, fragment)
         if buffer is None:
             buffer = self.open("tool", index, done=self.whole, custom=bool(custom))
-        elif (
-            fragment and name and fragment == buffer.text and parse_arguments(fragment) is not None
-        ):
+        elif name and fragment == buffer.text and parse_arguments(fragment) is not None:
             self.note("tool-call-repeated", f"the whole call to {name} came twice")
             return
         self.last_call = self.by_key[index, id] = buffer
@@ -243,9 +237,7 @@ class Chat(Assembler):
         buffer = self.last_call if index is None else self.by_key.get(index)
         if id and (index, id) in self.by_key:
             return self.by_key[index, id]
-        if (
-            buffer is None
-        ):  # a fragment on a fresh index, with nothing to open a call, continues one
+        if buffer is None:  # a fresh index with nothing to open a call continues the last one
             return None if id or name else self.last_call
         finished = bool(name or id) and parse_arguments(buffer.text) is not None
         if id and buffer.id:

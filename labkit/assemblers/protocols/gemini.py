@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from labkit.assemblers.protocols.base import Assembler, Kind
+from labkit.assemblers.parts import Kind
+from labkit.assemblers.protocols.base import Assembler
 from labkit.records import Finish, Usage
 from labkit.records.jsontext import Json, dig, string
 
@@ -19,9 +20,10 @@ class Gemini(Assembler):
 
     def handle(self, event: Json, name: str) -> None:
         event = event.get("response", event)  # Code Assist wraps each chunk
-        if self.id and (string(event.get("responseId")) or self.id) != self.id:
+        id = string(event.get("responseId"))
+        if self.id and id not in (None, self.id):
             self.restart("a chunk of another response arrived")
-        self.identify(event.get("modelVersion"), event.get("responseId"))
+        self.identify({"model": event.get("modelVersion"), "id": id})
         self.add_usage(event.get("usageMetadata"))
         if event.get("error"):
             self.failure = event

@@ -39,11 +39,8 @@ class Interactions(Assembler):
                 self.keep_unknown(event, kind)
 
     def _interaction(self, interaction: Json, *, ends: bool) -> None:
-        self.identify(
-            interaction.get("model") or interaction.get("agent"),
-            interaction.get("id"),
-            tier=interaction.get("service_tier"),
-        )
+        self.identify({"model": interaction.get("agent")})
+        self.identify(interaction)
         self.add_usage(interaction.get("usage"))
         if errors := objects(interaction.get("errors")):
             self.failure = {"error": errors[0]}

@@ -10,7 +10,7 @@ class Ollama(Assembler):
     def handle(self, event: Json, name: str) -> None:
         if self.ended and "done" in event:
             self.restart("more lines arrived after the last")
-        self.identify(event.get("model"))
+        self.identify(event)
         if "done" not in event:
             self.keep_unknown(event, "a line with no done field")
         message = event.get("message") or event

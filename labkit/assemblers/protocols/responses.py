@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import json
 
-from labkit.assemblers.protocols.base import Assembler, ExactShape, Kind, PartBuffer, joined_text
+from labkit.assemblers.parts import Kind, PartBuffer
+from labkit.assemblers.protocols.base import Assembler, ExactEvent, joined_text
 from labkit.assemblers.usage import count
 from labkit.records import Usage
 from labkit.records.jsontext import Json, dig, dumps, mend, objects, string
@@ -32,7 +33,7 @@ IGNORED = re.compile(
 )
 
 
-class _PlainDelta(ExactShape):
+class _PlainDelta(ExactEvent):
     type: str
     output_index: int
     delta: str
@@ -121,12 +122,7 @@ class Responses(Assembler):
             self._set_final_text("refusal", key, joined_text(content, "refusal"))
 
     def _response(self, response: Json, ending: str | None) -> None:
-        self.identify(
-            response.get("model"),
-            response.get("id"),
-            response.get("created_at"),
-            response.get("service_tier"),
-        )
+        self.identify(response)
         self.add_usage(response.get("usage"))
         if dig(response, "background_options", "completion_window") not in (None, "soonest"):
             self.caveats.add("unlisted_discount")

@@ -1,6 +1,8 @@
 """A reply as Responses sends it."""
 
 from collections.abc import Iterator
+from itertools import count
+from typing import Any
 
 from labkit.assemblers.protocols.responses import CALLS
 from labkit.converters.replies.chat import openai_usage
@@ -17,11 +19,23 @@ from labkit.records import Reasoning, Reply, Text, ToolCall
 from labkit.records.jsontext import Json
 
 # For each kind of part inside an item: the prefix of its text's events, the prefix of its own
-# events, and the item's list that holds it.
+# events, the key of its index and the key of its text.
 _INNER = {
-    "output_text": ("output_text", "content_part", "content"),
-    "refusal": ("refusal", "content_part", "content"),
-    "summary_text": ("reasoning_summary_text", "reasoning_summary_part", "summary"),
+    "output_text": ("output_text", "content_part", "content_index", "text"),
+    "refusal": ("refusal", "content_part", "content_index", "refusal"),
+    "summary_text": ("reasoning_summary_text", "reasoning_summary_part", "summary_index", "text"),
+}
+# What the fields of a response or of an item hold in its opening event.
+_EMPTY: Json = {
+    "status": "in_progress",
+    "output": [],
+    "error": None,
+    "incomplete_details": None,
+    "usage": None,
+    "arguments": "",
+    "input": "",
+    "content": [],
+    "summary": [],
 }
 
 
@@ -64,10 +78,9 @@ def _items(reply: Reply, parts: list[TimedPart]) -> list[tuple[Json, list[Fragme
 def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
     refused = reply.finish == "refusal" and reply.refusal
     word = "completed" if refused else finish_word(reply, "responses")
-    cut = word not in ("completed", None)
-    status, error = word or "in_progress", None
-    if cut:
-        status = "incomplete"
+    status, error, details = word or "in_progress", None, None
+    if word not in ("completed", None):
+        status, details = "incomplete", {"reason": word}
     elif reply.finish == "error":
         status, error = "failed", error_body(reply, "responses")[1]["error"]
     return {
@@ -77,7 +90,7 @@ def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
         "model": reply.model or "",
         "status": status,
         "error": error,
-        "incomplete_details": {"reason": word} if cut else None,
+        "incomplete_details": details,
         "output": [item for item, _ in _items(reply, parts)],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
@@ -86,50 +99,39 @@ def whole_body(reply: Reply, parts: list[TimedPart]) -> Json:
     }
 
 
+def _opening(whole: Json) -> Json:
+    return {key: _EMPTY.get(key, value) for key, value in whole.items()}
+
+
 def events(reply: Reply, parts: list[TimedPart]) -> Iterator[Event]:
-    for number, (kind, fields, at) in enumerate(_events(reply, parts)):
-        yield {"type": f"response.{kind}", "sequence_number": number, **fields}, at
+    numbers = count()
 
+    def event(kind: str, at: float | None = None, **fields: Any) -> Event:
+        return {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}, at
 
-def _events(reply: Reply, parts: list[TimedPart]) -> Iterator[tuple[str, Json, float | None]]:
     final = whole_body(reply, parts)
-    blank: Json = {
-        "status": "in_progress",
-        "output": [],
-        "error": None,
-        "incomplete_details": None,
-        "usage": None,
-    }
-    yield "created", {"response": final | blank}, None
+    yield event("created", response=_opening(final))
     for index, (item, fragments) in enumerate(_items(reply, parts)):
-        empty = {
-            "arguments": "",
-            "input": "",
-            "content": [],
-            "summary": [],
-            "status": "in_progress",
-        }
-        opening = {key: empty.get(key, value) for key, value in item.items()}
-        yield "output_item.added", {"output_index": index, "item": opening}, fragments[0][1]
+        opening = _opening(item)
+        yield event("output_item.added", fragments[0][1], output_index=index, item=opening)
         where = {"output_index": index, "item_id": item["id"]}
         if key := CALLS.get(item["type"]):
-            kind, final_text = f"{item['type']}_{key}", {key: item[key]}
+            kind = f"{item['type']}_{key}"
             for text, at in fragments:
-                yield f"{kind}.delta", where | {"delta": text}, at
+                yield event(f"{kind}.delta", at, **where, delta=text)
             if key == "input":
-                yield f"{kind}.done", where | final_text, None
+                yield event(f"{kind}.done", **where, input=item[key])
             elif item["status"] == "completed":
-                yield f"{kind}.done", where | {"name": item["name"]} | final_text, None
+                yield event(f"{kind}.done", **where, name=item["name"], arguments=item[key])
         for inner in item.get("content") or item.get("summary") or ():
-            text_event, part_event, list_key = _INNER[inner["type"]]
-            key = "refusal" if text_event == "refusal" else "text"
-            where |= {f"{list_key}_index": 0}
-            logprobs: Json = {"logprobs": []} if text_event == "output_text" else {}
-            yield f"{part_event}.added", where | {"part": inner | {key: ""}}, None
+            text_event, part_event, index_key, key = _INNER[inner["type"]]
+            where[index_key] = 0
+            yield event(f"{part_event}.added", **where, part=inner | {key: ""})
+            about_text = where | {"logprobs": []} if text_event == "output_text" else where
             for text, at in fragments:
-                yield f"{text_event}.delta", where | logprobs | {"delta": text}, at
-            yield f"{text_event}.done", where | logprobs | {key: inner[key]}, None
-            yield f"{part_event}.done", where | {"part": inner}, None
-        yield "output_item.done", {"output_index": index, "item": item}, None
+                yield event(f"{text_event}.delta", at, **about_text, delta=text)
+            yield event(f"{text_event}.done", **about_text, **{key: inner[key]})
+            yield event(f"{part_event}.done", **where, part=inner)
+        yield event("output_item.done", output_index=index, item=item)
     if final["status"] != "in_progress":
-        yield final["status"], {"response": final}, None
+        yield event(final["status"], response=final)
