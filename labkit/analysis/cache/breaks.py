@@ -21,13 +21,12 @@ from labkit.traffic.threads.table import Calls
 NOISE = 0.1  # with nothing changed, a hit may fall short by this share before it is a break
 SHRUNK = 0.9  # a prompt below this share of the last one has lost some of its history
 ESTIMATE_ERROR = 0.25  # how far off a size inside a prompt can be
-DIAGNOSES = cache_rules().diagnoses
 _PLACE = ["source", "exchange", "conversation", "turn", "time", "model"]
 _TEXT = ["cause", "where", "before", "after"]
 
 
 def cache_breaks(
-    traffic: Calls | CacheTraffic, *, snapshot: SnapshotLike = None, as_model: str | None = None
+    traffic: Calls, *, snapshot: SnapshotLike = None, as_model: str | None = None
 ) -> pd.DataFrame:
     """List the calls that read less from the prompt cache than an earlier call had left there.
 
@@ -44,10 +43,8 @@ def cache_breaks(
     cached = cache_traffic(traffic)
     found = cached.once(find_breaks)
     turns, lost = cached.turns.loc[found.index], found["tokens_lost"]
-    paid, due = (
-        usd_of(with_hits(turns, tokens), snapshot, as_model)
-        for tokens in (pd.Series(0.0, lost.index), lost.fillna(0))
-    )
+    hits = lost.fillna(0)
+    paid, due = (usd_of(with_hits(turns, each), snapshot, as_model) for each in (0 * hits, hits))
     unexplained, seen = found.index[found["cause"] == "unexplained"], {}
     if isinstance(traffic, Traffic) and len(unexplained):
         seen = what_came_before(profile_of(traffic), unexplained)
@@ -98,11 +95,9 @@ def find_breaks(cached: CacheTraffic) -> pd.DataFrame:
 
 def _compare(cached: CacheTraffic, now: pd.DataFrame, then: pd.DataFrame) -> pd.DataFrame:
     """What differs between each call and its parent, from the requests or else the counts."""
-    requests = {row: r for row in now.index if (r := cached.requests.get(row)) and r.parent}
+    compared = {row: _from_requests(r, r.parent) for row, r in cached.requests.items() if r.parent}
     columns = [*_TEXT, "layout", "share", "marked"]
-    found = pd.DataFrame(
-        list(map(_from_requests, requests.values())), list(requests), columns, object
-    )
+    found = pd.DataFrame(compared.values(), list(compared), columns, object)
     found = found.reindex(now.index).astype({"share": float, "marked": float})
     switched = ~now["has_request"] & (now["model"] != then["model"]) & (now["model"] != "")
     shrunk = (now["input"] < SHRUNK * then["input"]) & ~then["looped"]
@@ -121,11 +116,9 @@ def _compare(cached: CacheTraffic, now: pd.DataFrame, then: pd.DataFrame) -> pd.
     return found
 
 
-def _from_requests(request: CachedRequest) -> dict[str, object]:
+def _from_requests(request: CachedRequest, parent: CachedRequest) -> dict[str, object]:
     """The change, a fault in the breakpoints, and the parent's shared and cacheable shares."""
-    parent, change = request.parent, request.change
-    assert parent is not None
-    blocks = parent.blocks
+    change, blocks = request.change, parent.blocks
     common = len(blocks)
     if change and not request.continues and not request.volatile:
         earlier = request.rules.order[: request.rules.order.index(change.section)]
@@ -176,12 +169,11 @@ def _expected(now: pd.DataFrame, then: pd.DataFrame, found: pd.DataFrame) -> pd.
 
 def _with_diagnoses(found: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
     """A vendor's own report adds a break, or names its cause, unless we saw the change."""
-    told = facts[
-        facts["usable"] & facts["diagnosis"].isin(list(DIAGNOSES)) & (facts["missed"] != 0)
-    ]
-    found = found.reindex(found.index.union(told.index)).assign(diagnosis=None)
-    seen = found["after"].notna()[told.index]
+    named = facts["diagnosis"].map(cache_rules().diagnoses)
+    told = facts[facts["usable"] & named.notna() & (facts["missed"] != 0)]
     missed = told["missed"].astype(float).clip(upper=told["input"] - told["read"])
-    found.loc[told.index[~seen], "cause"] = told["diagnosis"][~seen].map(DIAGNOSES)
-    found.loc[told.index, "diagnosis"] = told["diagnosis"]
-    return found.assign(tokens_lost=found["tokens_lost"].fillna(missed))
+    found = found.join(told["diagnosis"], how="outer")
+    unseen = found["diagnosis"].notna() & found["after"].isna()
+    return found.assign(
+        cause=found["cause"].mask(unseen, named), tokens_lost=found["tokens_lost"].fillna(missed)
+    )

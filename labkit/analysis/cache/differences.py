@@ -1,6 +1,6 @@
 """The first difference between two prompts."""
 
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -32,6 +32,11 @@ def setting(path: str, value: Any) -> HashedBlock:
     value = canonical(value)
     block = Block("system", "", SETTING, value=value)
     return HashedBlock(hash((path, repr(value))), 0, block, path)
+
+
+def in_order(sections: Sections, rules: Rules) -> Blocks:
+    """A prompt's blocks as they stand in the cache's prefix."""
+    return tuple(chain.from_iterable(sections[name] for name in rules.order))
 
 
 def first_difference(old: Sections, new: Sections, rules: Rules) -> Difference | None:

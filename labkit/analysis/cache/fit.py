@@ -40,7 +40,7 @@ def misfit(
 def _unaided(cached: CacheTraffic) -> pd.DataFrame:
     """The playback without the reported cache reads, for the calls that can check it."""
     facts = cached.facts
-    parent = parents_of(facts)
+    parent = parents_of(facts, facts)
     # What no earlier call can have left in the cache came from an earlier run, and is granted.
     warm = (facts["parent"] < 0) | (facts["read"] > parent["input"] + parent["output"])
     counts = baseline(replace(cached, facts=facts.assign(read=facts["read"].where(warm, 0))))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from labkit.analysis.cache.differences import in_order
 from labkit.analysis.cache.traffic import (
     LONG_WRITES,
     CachedRequest,
@@ -23,7 +24,7 @@ from labkit.records.call import UNLOGGED
 from labkit.traffic.threads.prompts import Blocks, HashedBlock, block_keys, prefix_hashes, tokens_in
 
 PING_AT = 0.9  # of the lifetime
-COLUMNS = ["read", "write", *LONG_WRITES, "held"]
+_COUNTS = ["read", "write", *LONG_WRITES, "held"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,20 +61,24 @@ class WhatIf:
 
 
 def plan(cached: CacheTraffic, what: WhatIf) -> pd.DataFrame:
-    """Each turn's rules, size and clock under the what-if. It holds no reported cache count."""
+    """The traffic's `facts`, with each turn's rules, size and clock under the what-if."""
     facts, turns = cached.facts, cached.turns
     model = pd.Series(what.model or facts["model"], facts.index, "str")
     model = model.mask(facts["turn"] >= what.switch_at, what.switch_to or model)
     model = model.where(turns["kind"].isin(["generation", UNLOGGED]), facts["model"])
     moved = model != facts["model"]
-    table = rules_table(facts["provider"].mask(moved), model)
-    table = table.assign(moved=moved, new_rules=table["name"] != facts["name"])
+    new_rules = rules_table(facts["provider"].mask(moved), model) if moved.any() else {}
+    table = facts.assign(**new_rules, moved=moved)
+    table["new_rules"] = table["name"] != facts["name"]
     table["scale"] = (table["tokeniser"] / facts["tokeniser"] * what.tokens).where(moved, 1)
-    table["input"] = (facts["input"] * table["scale"]).round()
+    counts = ["input", "read", "write", "output"]
+    table[counts] = facts[counts].mul(table["scale"], axis=0)
+    table["input"] = table["input"].round()
 
-    chosen = table["rules"].map(lambda rules: rules.lifetimes.get(what.lifetime)).astype(float)
-    recorded = facts["lifetime"].mask(table["new_rules"], table["lifetime"])
-    table["lifetime"] = chosen.fillna(recorded)
+    table["lifetime"] = facts["lifetime"].mask(table["new_rules"], table["lifetime"])
+    if what.lifetime:
+        chosen = table["rules"].map(lambda rules: rules.lifetimes.get(what.lifetime))
+        table["lifetime"] = chosen.astype(float).fillna(table["lifetime"])
     # Traffic from a vendor that needs no breakpoints would get them on moving to one that does.
     needs = facts["automatic"] & ~table["automatic"]
     table["without_breakpoints"] = ~table["automatic"] & (what.markers is False)
@@ -83,21 +88,21 @@ def plan(cached: CacheTraffic, what: WhatIf) -> pd.DataFrame:
     waits = waits * what.idle * 60
     clock = facts["at"].groupby(turns["source"]).ffill().fillna(0)
     table["at"] = clock + waits
-    table["idle"] = table["at"] - table["at"].to_numpy()[facts["parent"]]
+    table["idle"] = table["at"] - parents_of(facts, table["at"])
 
     # Nobody knows that a turn is the last, so a main agent pings in vain after it.
     following = table["idle"][facts["continues"]].groupby(facts["parent"]).min()
     pause = following.reindex(table.index, fill_value=np.inf).clip(0, what.pings * 60)
     chatting = facts["continues"] | table.index.isin(following.index)
     pinging = chatting & turns["agent"].isna() & np.isfinite(table["lifetime"]) & what.caching
-    table["pings"] = (pause // (PING_AT * table["lifetime"])).where(pinging, 0)
-    table["extension"] = (table["pings"] * PING_AT * table["lifetime"]).where(pinging, 0)
+    interval = PING_AT * table["lifetime"]
+    table["pings"] = (pause // interval).where(pinging, 0)
+    table["extension"] = (table["pings"] * interval).where(pinging, 0)
 
-    then, was = parents_of(facts, table), parents_of(facts)
-    life = then["lifetime"] + then["extension"]
+    life = parents_of(facts, table["lifetime"] + table["extension"])
     table["alive"] = ~(table["idle"] > life) | (facts["parent"] < 0)
-    later = waits > waits.to_numpy()[facts["parent"]]
-    table["lapsed"] = ~table["alive"] & (later | (life < was["lifetime"]))  # through the what-if
+    later, shorter = waits > parents_of(facts, waits), life < parents_of(facts, facts["lifetime"])
+    table["lapsed"] = ~table["alive"] & (later | shorter)  # through the what-if
     return table
 
 
@@ -131,25 +136,21 @@ def played_back(cached: CacheTraffic, plan: pd.DataFrame, what: WhatIf) -> pd.Da
 
     What a call reports that it read was in the cache, even if no call here put it there.
     """
-    facts, turns = cached.facts, cached.turns
     switched = plan["moved"] & (plan["model"] != what.model)
     steps = plan.assign(
-        found=(facts["read"] * plan["scale"]).mask(plan["lapsed"] | switched, 0),
-        turn=facts["turn"],
-        continues=facts["continues"],
-        scope=turns["session"].fillna(turns["source"]),
-        output=facts["output"] * plan["scale"],
-        ttfb=turns["ttfb"].fillna(0),
-    )[facts["has_request"] & facts["usable"]]
+        found=plan["read"].mask(plan["lapsed"] | switched, 0),
+        scope=cached.turns["session"].fillna(cached.turns["source"]),
+        ttfb=cached.turns["ttfb"].fillna(0),
+    )[plan["has_request"] & plan["usable"]]
     cache, counts = Cache(), {}
     frozen = _frozen_systems(cached) if what.volatile_last else {}
     for step in steps.sort_values("at", kind="stable").itertuples():
         request = cached.requests[step.Index]
         system, tail = frozen.get(request, (request.sections["system"], 0))
-        blocks = _layout(request, system, step, what)
+        blocks = _blocks_sent(request, system, step, what)
         size = max(0, step.input - tail * step.scale)
         counts[step.Index] = _serve(cache, request, blocks, size, step, what)
-    return pd.DataFrame(counts.values(), list(counts), COLUMNS, float).sort_index()
+    return pd.DataFrame(counts.values(), list(counts), _COUNTS, float).sort_index()
 
 
 def _frozen_systems(cached: CacheTraffic) -> dict[CachedRequest, tuple[Blocks, int]]:
@@ -172,25 +173,25 @@ def _new_text(which: object) -> HashedBlock:
     return HashedBlock(hash(("new", which)), 0, Block("system", ""))
 
 
-def _layout(request: CachedRequest, system: Blocks, step: Any, what: WhatIf) -> list[HashedBlock]:
+def _blocks_sent(request: CachedRequest, system: Blocks, step: Any, what: WhatIf) -> Blocks:
+    """The request's blocks in the order of the cache's prefix, as the what-if changes them."""
     if what.timestamp:
         system = (_new_text(request.row), *system)
     if what.rebuild_at and step.turn >= what.rebuild_at:
         system = (_new_text("rebuilt"), *system)
-    prompt = request.sections | {"system": system}
-    blocks = [block for section in step.rules.order for block in prompt[section]]
+    blocks = list(in_order(request.sections | {"system": system}, step.rules))
     if what.markers is False:
-        return [block._replace(marker=None) for block in blocks]
-    if step.adds_breakpoints:
+        blocks = [block._replace(marker=None) for block in blocks]
+    elif step.adds_breakpoints:
         # On the last block, and on the last one that other conversations share.
-        ends = [len(blocks) - len(prompt["messages"]) - 1, len(blocks) - 1]
+        ends = [len(blocks) - len(request.sections["messages"]) - 1, len(blocks) - 1]
         for end in (end for end in ends if end >= 0):
             blocks[end] = blocks[end]._replace(marker=blocks[end].marker or "")
-    return blocks
+    return tuple(blocks)
 
 
 def _breakpoints(
-    request: CachedRequest, blocks: list[HashedBlock], step: Any, what: WhatIf
+    request: CachedRequest, blocks: Blocks, step: Any, what: WhatIf
 ) -> dict[int, float]:
     """Where this request leaves entries, and their lifetimes."""
     rules, last = step.rules, len(blocks) - 1
@@ -209,7 +210,7 @@ def _breakpoints(
 def _serve(
     cache: Cache,
     request: CachedRequest,
-    blocks: list[HashedBlock],
+    blocks: Blocks,
     size: float,
     step: Any,
     what: WhatIf,
@@ -259,7 +260,7 @@ def _serve(
 
 
 def _still_found(
-    request: CachedRequest, blocks: list[HashedBlock], points: dict[int, float], step: Any
+    request: CachedRequest, blocks: Blocks, points: dict[int, float], step: Any
 ) -> float:
     """The part of a call's reported read that lies ahead of anything that the what-if changed."""
     sent = request.blocks
@@ -271,7 +272,7 @@ def _still_found(
     return float(min(step.found, ahead)) if ahead >= step.rules.minimum else 0
 
 
-def _as_generated(blocks: list[HashedBlock]) -> int:
+def _as_generated(blocks: Blocks) -> int:
     """The weight of a reply of plain text. A template writes calls and reasoning in its own way."""
     reply = [each for each in blocks if each.is_reply]
     plain = all(each.block.kind == "assistant" and not each.block.name for each in reply)

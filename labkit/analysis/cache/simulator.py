@@ -18,6 +18,7 @@ from labkit.analysis.cache.traffic import (
     extra_calls,
     parents_of,
     recount,
+    replaced,
     rescaled,
     with_cache_counts,
 )
@@ -34,7 +35,7 @@ _TOKENISERS = {"usd_low": 0.85, "usd": 1, "usd_high": 1.15}
 
 
 def simulate_cache(
-    traffic: Calls | CacheTraffic,
+    traffic: Calls,
     *,
     snapshot: SnapshotLike = None,
     as_model: str | None = None,
@@ -144,17 +145,15 @@ def _rescaling(cached: CacheTraffic, run: pd.DataFrame) -> str | None:
 
 def _is_allowed(cached: CacheTraffic, what: WhatIf, run: pd.DataFrame) -> bool:
     """A turn that waits on the last one cannot be batched."""
-    offered = any(what.lifetime in rules.lifetimes for rules in cached.facts["rules"])
+    offered = (what.lifetime in rules.lifetimes for rules in cached.facts["rules"])
     return (
-        (offered or not what.lifetime)
+        (not what.lifetime or any(offered))
         and (run["pings"].any() or not what.pings)
         and not (what.batch and cached.facts["continues"].any())
     )
 
 
-def _counts(
-    cached: CacheTraffic, steps: pd.DataFrame, what: WhatIf, guessed: pd.Series
-) -> pd.DataFrame:
+def _counts(cached: CacheTraffic, steps: pd.DataFrame, what: WhatIf) -> pd.DataFrame:
     """The reported counts, moved by the difference between two playbacks: with and without `what`.
 
     So the playback's own error cancels. The `guessed` calls, and those that move to other rules,
@@ -164,23 +163,22 @@ def _counts(
     if not cached.requests:
         return counts
     new = played_back(cached, steps, what) if what.changes_hits else cached.once(baseline)
-    facts, scale = cached.facts.loc[new.index], steps["scale"][new.index]
-    old = cached.once(baseline).mul(scale, axis=0)
+    played = steps.loc[new.index]
+    old = cached.once(baseline).mul(played["scale"], axis=0)
 
-    def moved(reported: pd.Series, *parts: str) -> pd.Series:
-        was, now = (playback[list(parts)].sum(axis=1) for playback in (old, new))
+    def moved(*parts: str) -> pd.Series:
+        reported, was, now = (table[list(parts)].sum(axis=1) for table in (played, old, new))
         return (reported + now - was).where(now >= was, reported.clip(upper=now))
 
-    read = moved(facts["read"] * scale, "read")
-    write = moved((facts["read"] + facts["write"]) * scale, "read", "write") - read
-    write = write.clip(0, steps["input"][new.index] - read)
+    read = moved("read")
+    write = (moved("read", "write") - read).clip(0, played["input"] - read)
     same = (new == old).all(axis=1)
     own = counts.loc[new.index]
     real = new.assign(read=read, write=write)
     for name in LONG_WRITES:
         share = (new[name] / new["write"]).mask(same).fillna(own[name] / own["write"])
         real[name] = write * share.fillna(0)
-    counts.update(real.mask((steps["new_rules"] | guessed)[new.index], new, axis=0))
+    counts.update(real.mask(played["new_rules"] | played["guessed"], new, axis=0))
     return counts
 
 
@@ -194,8 +192,9 @@ def simulated(
 ) -> pd.DataFrame:
     """The bill under a what-if. With `guess`, unreported cache counts are predicted too."""
     steps, facts = plan(cached, what), cached.facts
-    guessed = ~facts["measured"] & ((facts["name"] == "local") | ~facts["automatic"]) & guess
-    counts = (_counts(cached, steps, what, guessed) * what.caching).round()
+    predictable = (facts["name"] == "local") | ~facts["automatic"]
+    steps["guessed"] = ~facts["measured"] & predictable & guess
+    counts = (_counts(cached, steps, what) * what.caching).round()
     turns, known = cached.turns, cached.turns["input"].notna()
     reports_writes = (steps["breakpoints"] > 0) | steps["moved"] | (counts["write"] > 0)
     counted = counts.assign(write=counts["write"].where(reports_writes)).where(known, axis=0)
@@ -213,14 +212,12 @@ def simulated(
         turns = turns.assign(tier="batch", speed=None)
 
     def price(table: pd.DataFrame) -> pd.DataFrame:
-        groups = list(table.groupby(steps["model"].where(steps["moved"], ""))) or [("", table)]
+        billed = bill(table, snapshot=snapshot, as_model=as_model)
         # A move lies in the future, so it gets the rates of the snapshot's date.
         today = load_snapshot(snapshot).date
-        bills = (
-            bill(rows, snapshot=snapshot, as_model=to or as_model, on=today if to else None)
-            for to, rows in groups
-        )
-        return pd.concat(bills).sort_index()
+        for model, rows in table[steps["moved"][table.index]].groupby("model"):
+            billed = replaced(billed, bill(rows, snapshot=snapshot, as_model=model, on=today))
+        return billed
 
     billed = price(turns)
     if not what.caching and turns["passes"].notna().any():  # each pass has its own model's rates
@@ -234,9 +231,7 @@ def simulated(
     return billed.assign(usd=billed["usd"] + billed["usd_pings"])
 
 
-def move_vendor(
-    traffic: Calls | CacheTraffic, model: str, *, snapshot: SnapshotLike = None
-) -> pd.DataFrame:
+def move_vendor(traffic: Calls, model: str, *, snapshot: SnapshotLike = None) -> pd.DataFrame:
     """Price the same calls on another model, under its vendor's cache rules.
 
     traffic: what `labkit.load` returns, a list of calls or a turns table.
@@ -264,8 +259,8 @@ def _without_requests(cached: CacheTraffic, steps: pd.DataFrame, what: WhatIf) -
     """Predict the calls that have no request: keep their reported counts, but for the what-if."""
     facts = cached.facts
     follows = facts["continues"] & ~facts["has_request"]
-    then, was = parents_of(facts, steps), parents_of(facts)
-    found = cached.once(find_breaks).reindex(facts.index)
+    then, was = (parents_of(facts, each[["model", "input", "minimum"]]) for each in (steps, facts))
+    found = cached.once(find_breaks)[["cause", "tokens_lost"]].reindex(facts.index)
     alive = steps["alive"]
 
     revived = follows & alive & (found["cause"] == "expired")

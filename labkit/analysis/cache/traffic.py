@@ -19,8 +19,8 @@ rules      Its vendor's `Rules`, whose fields in RULES are columns too.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,15 @@ from labkit.analysis.cache.differences import (
     Difference,
     Sections,
     first_difference,
+    in_order,
     setting,
 )
 from labkit.analysis.cache.rules import Rules, rules_for
 from labkit.assemblers.usage import count
 from labkit.records.jsontext import dig, string
 from labkit.records.usage import INPUTS
-from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
-from labkit.traffic.threads.prompts import HashedBlock, Prompt, stable_system_hash
+from labkit.traffic.threads.prompts import Blocks, Prompt, stable_system_hash
 from labkit.traffic.threads.table import (
     Calls,
     Threads,
@@ -67,8 +67,8 @@ class CachedRequest:
     change: Difference | None = None  # from its parent; None if it only adds messages
 
     @property
-    def blocks(self) -> list[HashedBlock]:
-        return [block for section in self.rules.order for block in self.sections[section]]
+    def blocks(self) -> Blocks:
+        return in_order(self.sections, self.rules)
 
     @property
     def marks(self) -> list[int]:
@@ -109,7 +109,7 @@ def cached_request(row: int, prompt: Prompt, rules: Rules) -> CachedRequest:
     return CachedRequest(row, rules, prompt, sections)
 
 
-def earliest_in_reach(blocks: list[HashedBlock], mark: int, rules: Rules) -> int:
+def earliest_in_reach(blocks: Blocks, mark: int, rules: Rules) -> int:
     """The first block at whose end a breakpoint on `blocks[mark]` can still find an entry."""
     positions = 0
     for n in range(mark, 0, -1) if rules.lookback else ():
@@ -128,50 +128,56 @@ class CacheTraffic:
     turns: pd.DataFrame
     facts: pd.DataFrame
     requests: dict[int, CachedRequest]  # by row
-    memo: dict[object, pd.DataFrame] = field(default_factory=dict, init=False)  # for `once`
 
-    def once(self, make: "Callable[[CacheTraffic], pd.DataFrame]") -> pd.DataFrame:
-        """`make(self)`, which many what-ifs need, worked out only the first time."""
-        if make not in self.memo:
-            self.memo[make] = make(self)
-        return self.memo[make]
+    def __post_init__(self) -> None:
+        # `once(make)` is `make(self)`, which many what-ifs need, worked out only the first time.
+        self.once = cache(lambda make: make(self))
 
 
-def cache_traffic(traffic: "Calls | CacheTraffic") -> CacheTraffic:
-    if isinstance(traffic, CacheTraffic):
-        return traffic
-    return remembered(traffic, _prepared) if isinstance(traffic, Traffic) else _prepared(traffic)
+def cache_traffic(traffic: Calls) -> CacheTraffic:
+    return remembered(traffic, _prepared)
 
 
 def _prepared(traffic: Calls) -> CacheTraffic:
     threads = thread_calls(traffic)
     turns, table = threads.turns, threads.table
-    facts = _counts(threads).join(rules_table(turns["provider"], models_of(turns)))
-    parent = table["previous"].fillna(table["opens_like"]).fillna(-1).to_numpy(int)
-    facts["parent"], facts["continues"] = parent, table["previous"].notna()
-    facts["aside"] = table["aside"]
-    facts["idle"] = (facts["at"] - facts["at"].to_numpy()[parent]).where(parent >= 0)
+    size = prompt_sizes(turns).fillna(0)
+    caches, answered = reports_cache(turns), was_answered(turns)
+    parent = table["previous"].fillna(table["opens_like"]).fillna(-1).astype(int)
+    facts = rules_table(turns["provider"], models_of(turns)).assign(
+        usable=table["turn"].notna() & answered & (size > 0),
+        has_request=answered & turns.index.isin(threads.prompts),
+        measured=turns["cache_read"].notna() | (caches & turns["input"].notna()),
+        reports_writes=turns["cache_write"].notna(),
+        caches=caches,
+        looped=turns["passes"].notna() | (turns["web_searches"].astype(float) > 0),
+        input=size,
+        turn=table["turn"].fillna(1).astype(int),
+        at=(turns["time"] - turns["time"].min()).dt.total_seconds(),
+        parent=parent,
+        continues=table["previous"].notna(),
+        aside=table["aside"],
+    )
+    counts = turns[["cache_read", "cache_write", "output"]]
+    facts[["read", "write", "output"]] = counts.astype(float).fillna(0)
+    facts["idle"] = (facts["at"] - parents_of(facts, facts["at"])).where(parent >= 0)
     reports = {row: _report(told) for row, told in threads.diagnostics.items()}
     facts = facts.join(pd.DataFrame(reports.values(), list(reports), ["diagnosis", "missed"]))
 
-    rules, continues = facts["rules"].tolist(), facts["continues"].tolist()
-    answered = was_answered(turns).tolist()
+    sent = facts[facts["has_request"]]
     requests = {
-        row: cached_request(row, prompt, rules[row])
-        for row, prompt in threads.prompts.items()
-        if answered[row]
+        row: cached_request(row, threads.prompts[row], rules)
+        for row, rules in sent["rules"].items()
     }
-    for row, request in requests.items():
-        if parent[row] in requests:
-            request.follow(requests[parent[row]], continues=continues[row])
-    facts["has_request"] = facts.index.isin(list(requests))
+    for call in sent[sent["parent"].isin(requests)].itertuples():
+        requests[call.Index].follow(requests[call.parent], continues=call.continues)
     facts["lifetime"] = _lifetimes(threads, facts, requests)
     return CacheTraffic(threads, turns, facts, requests)
 
 
-def parents_of(facts: pd.DataFrame, table: pd.DataFrame | None = None) -> pd.DataFrame:
-    """For each row of `facts`, its parent's row of `table`, which by default is `facts`."""
-    return (facts if table is None else table).iloc[facts["parent"]].set_axis(facts.index)
+def parents_of(facts: pd.DataFrame, table: Any) -> Any:
+    """For each row of `facts`, its parent's row of `table`, or its value if that is a column."""
+    return table.iloc[facts["parent"]].set_axis(facts.index)
 
 
 def rules_table(providers: pd.Series, models: pd.Series) -> pd.DataFrame:
@@ -182,25 +188,6 @@ def rules_table(providers: pd.Series, models: pd.Series) -> pd.DataFrame:
     values = {key: np.array([getattr(rules, key) for rules in found]) for key in RULES}
     table = table.assign(**values, rules=pd.Series(found, table.index, object))
     return pairs.merge(table, how="left").astype({"automatic": bool})
-
-
-def _counts(threads: Threads) -> pd.DataFrame:
-    turns, size = threads.turns, prompt_sizes(threads.turns).fillna(0)
-    caches = reports_cache(turns)
-    facts = {
-        "read": turns["cache_read"].astype(float).fillna(0),
-        "write": turns["cache_write"].astype(float).fillna(0),
-        "output": turns["output"].astype(float).fillna(0),
-        "input": size,
-        "turn": threads.table["turn"].fillna(1).astype(int),
-        "usable": threads.table["turn"].notna() & was_answered(turns) & (size > 0),
-        "reports_writes": turns["cache_write"].notna(),
-        "caches": caches,
-        "looped": turns["passes"].notna() | (turns["web_searches"].astype(float) > 0),
-        "measured": turns["cache_read"].notna() | (caches & turns["input"].notna()),
-        "at": (turns["time"] - turns["time"].min()).dt.total_seconds(),
-    }
-    return pd.DataFrame(facts)
 
 
 def _report(diagnostics: dict[str, Any]) -> tuple[str | None, int | None]:
@@ -267,3 +254,8 @@ def with_hits(turns: pd.DataFrame, tokens: pd.Series) -> pd.DataFrame:
         cache_write=write - unwritten,
         **{name: turns[name].astype(float) * left for name in LONG_WRITES},
     )
+
+
+def replaced(run: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """`run` with these rows in place of those with the same labels."""
+    return pd.concat([run.drop(rows.index), rows]).sort_index() if len(rows) else run

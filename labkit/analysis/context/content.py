@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from labkit.readers.blocks import as_injected
 from labkit.readers.pieces import Measurer, Piece, columns_of
 from labkit.readers.tools import is_opencode
 from labkit.records.block import Block
-from labkit.traffic import Traffic, transcripts
+from labkit.traffic import transcripts
 from labkit.traffic.threads.prompts import HashedBlock, Prompt, block_keys
 from labkit.traffic.threads.table import Threads, lineage
 
@@ -29,6 +29,7 @@ _TYPES |= {"digest": np.int64, "row": np.intp, "produced": bool}
 class Content:
     # The fields of Piece, with `row`, the call at which it first appears, and `produced`, which is
     # true of that call's reply and false of its prompt. A piece's id is its position.
+    # The profile adds `share` and `tokens`, and a piece for the unseen part of each prompt.
     pieces: pd.DataFrame
     counted: Flags  # one generation call with a prompt of known size
     previous: Ints  # the row of the call that each continues, or -1
@@ -39,8 +40,8 @@ class Content:
     starts: Flags  # a log shows no call before it
     echoed: dict[int, list[int]]  # pieces of earlier rows that first join a prompt at this one
     edited: dict[int, list[int]]  # the whole prompt of a recorded row that does not only append
-    kept: dict[int, tuple[int, ...]] = field(default_factory=dict)  # keys that outlive a compaction
-    dropped: dict[int, tuple[int, ...]] = field(default_factory=dict)  # keys that leave at a row
+    kept: dict[int, tuple[int, ...]]  # keys that outlive a compaction
+    dropped: dict[int, tuple[int, ...]]  # keys that leave at a row
 
 
 def sum_by(groups: Ints, values: Floats, count: int) -> Floats:
@@ -54,10 +55,10 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 def gather(traffic: object, threads: Threads, counted: Flags) -> Content:
     """The content of every call but the failed attempts that were tried again."""
-    request = threads.table["request"]
+    request, rows = threads.table["request"], threads.table.index
     by_attempt = request.loc[threads.table["attempt"].sort_values().index]
     wanted = counted | (request.notna() & ~by_attempt.duplicated("last").sort_index()).to_numpy()
-    recorded = np.isin(np.arange(len(wanted)), list(threads.prompts)) & wanted
+    recorded = rows.isin(threads.prompts) & wanted
     previous = threads.table["previous"].fillna(-1).to_numpy(np.intp, copy=True)
     previous[~wanted | (recorded & ~recorded[previous])] = -1
     order = np.argsort(lineage(previous)[1], kind="stable")
@@ -68,36 +69,29 @@ def gather(traffic: object, threads: Threads, counted: Flags) -> Content:
     requests, aside = _Requests(counted), threads.table["aside"].to_numpy()
     for row in order[recorded[order]].tolist():
         requests.add(row, int(previous[row]), threads.prompts[row], aside=aside[row])
-    pieces = pd.DataFrame(columns_of(requests.pieces))
-    pieces = pieces.assign(row=requests.rows, produced=requests.produced)
+    sent = pd.DataFrame(columns_of(requests.pieces))
+    sent = sent.assign(row=requests.rows, produced=requests.produced)
+
+    logs, from_logs = transcripts.logged(traffic, threads.turns), wanted & ~recorded
+    steps, shown = logs.steps[from_logs[logs.steps.index]], logs.pieces
+    pieces = (each[[*_TYPES]].astype(_TYPES) for each in (sent, shown[from_logs[shown["row"]]]))
     content = Content(
-        pieces=pieces[[*_TYPES]].astype(_TYPES),
+        pieces=pd.concat(pieces, ignore_index=True),
         counted=counted,
         previous=previous,
         parent=parent,
         order=order,
         recorded=recorded & counted,
-        compacted=np.zeros_like(counted),
-        starts=np.zeros_like(counted),
+        compacted=rows.isin(steps.index[steps["compacted"]]),
+        starts=rows.isin(steps.index[steps["after"].isna()]),
         echoed=requests.echoed,
         edited=requests.edited,
+        kept={row: keys for row, keys in steps["kept"].items() if keys},
+        dropped={row: keys for row, keys in steps["dropped"].items() if keys},
     )
-    if isinstance(traffic, Traffic):
-        _add_logs(content, transcripts.logged(traffic, threads.turns), wanted & ~recorded)
     _pass_on_uncounted(content)
     _echo_kept_replies(content)
     return content
-
-
-def _add_logs(content: Content, logs: transcripts.Logged, wanted: Flags) -> None:
-    steps, pieces = logs.steps[wanted[logs.steps.index]], logs.pieces[wanted[logs.pieces["row"]]]
-    content.pieces = pd.concat(
-        [content.pieces, pieces[[*_TYPES]].astype(_TYPES)], ignore_index=True
-    )
-    content.starts[steps.index] = steps["after"].isna()
-    content.compacted[steps.index] = steps["compacted"]
-    content.kept = {row: keys for row, keys in steps["kept"].items() if keys}
-    content.dropped = {row: keys for row, keys in steps["dropped"].items() if keys}
 
 
 def _pass_on_uncounted(content: Content) -> None:

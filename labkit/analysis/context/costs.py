@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from labkit.analysis.context.content import Floats, sum_by
+from labkit.analysis.context.content import sum_by
 from labkit.analysis.context.layout import ZONES, carried, carrying_costs, known
 from labkit.analysis.context.profile import START, Profile, profile_of
 from labkit.billing import bill
@@ -46,7 +46,7 @@ def context_costs(
     and does not show have the kind `unseen`. docs/context.md lists all the columns.
     """
     pieces = priced_pieces(traffic, snapshot, as_model)
-    return pieces.loc[pieces["counted"], COLUMNS].reset_index(drop=True)
+    return pieces[COLUMNS][pieces["counted"]].reset_index(drop=True)
 
 
 def priced_pieces(traffic: Calls, snapshot: SnapshotLike, as_model: str | None) -> pd.DataFrame:
@@ -70,12 +70,12 @@ def _priced(profile: Profile, billed: pd.DataFrame) -> pd.DataFrame:
     billed[parts] = billed[parts].where(billed["usd"].notna())
 
     pieces, layout = profile.pieces, profile.layout
-    row, share = pieces["row"].to_numpy(), pieces["share"].to_numpy()
+    row, share = pieces["row"], pieces["share"]
     producing = share * known(billed, "usd_output")[row]
     usd = producing + carrying_costs(layout, billed, len(pieces))
     unknown = carried(layout, unpriced, len(pieces)).round() + (share > 0) * unpriced[row]
     table = pieces[[*_OF_PIECE, *_OF_TEXT]].assign(
-        usd=np.where((unknown > 0) & (usd < _NOTHING), np.nan, usd),
+        usd=usd.mask((unknown > 0) & (usd < _NOTHING)),
         unpriced=unknown > 0,
         repeats=_repeats(profile),
         used=_used(pieces),
@@ -147,18 +147,16 @@ def _with_stand_ins(table: pd.DataFrame, profile: Profile) -> pd.DataFrame:
     return table.drop(use.index[use.duplicated()])
 
 
-def _rest(profile: Profile, billed: pd.DataFrame, producing: Floats) -> pd.DataFrame:
+def _rest(profile: Profile, billed: pd.DataFrame, producing: pd.Series) -> pd.DataFrame:
     """What each call cost beyond its prompt and its reply."""
-    placed = sum_by(profile.pieces["row"].to_numpy(), producing, len(billed))
+    placed = sum_by(profile.pieces["row"], producing, len(billed))
     for count, part in ZONES.items():
         placed += known(billed, part) * (known(billed, count) > 0)
-    rest = billed["usd"].fillna(0).to_numpy(float) - placed
-    rows = np.flatnonzero(np.abs(rest) > _NOTHING)
-    tokens = known(billed, "output") * billed["turn"].isna().to_numpy()
-    fields = {"kind": "unseen", "name": REST, "turns_carried": 0, "unpriced": False}
-    no_text = {"produced": True, "digest": 0, "media": 0}
-    sizes = {"row": rows, "tokens": tokens[rows], "usd": rest[rows]}
-    return pd.DataFrame(sizes | fields | no_text | {"repeats": False, "counted": True})
+    tokens = known(billed, "output") * billed["turn"].isna()
+    usd = billed["usd"].fillna(0) - placed
+    rest = pd.DataFrame({"row": billed.index, "tokens": tokens, "usd": usd})[usd.abs() > _NOTHING]
+    rest = rest.assign(kind="unseen", name=REST, turns_carried=0, produced=True, digest=0, media=0)
+    return rest.assign(unpriced=False, repeats=False, counted=True)
 
 
 def _repeats(profile: Profile) -> pd.Series:

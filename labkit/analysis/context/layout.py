@@ -49,13 +49,11 @@ class Prompt(NamedTuple):
 _EMPTY = Prompt(np.zeros(0, np.intp), np.zeros(0))
 
 
-def lay_out(
-    content: Content, pieces: pd.DataFrame, total: Floats, read: Floats, models: Ints
-) -> Layout:
-    """By row: the `total` of its prompt, what it `read` from the cache, and its model's code."""
-    parent, order = content.parent, content.order
+def lay_out(content: Content, zones: Floats, models: Ints) -> Layout:
+    """`zones` are the `zone_sizes` of the calls, and `models` a code for each call's model."""
+    parent, order, total = content.parent, content.order, zones.sum(axis=0)
     growth = total - np.where(parent >= 0, total[parent], 0)
-    entries = entries_of(content, pieces, growth, models)
+    entries = entries_of(content, growth, models)
     growth += entries.forgotten
     changed = content.compacted | (entries.forgotten > 0) | (growth < 0)
     changed[[*content.edited, *content.dropped]] = True
@@ -74,7 +72,7 @@ def lay_out(
     tokens = share_out(growth.clip(0), entries.row, entries.sizes)[moved]
 
     bases: dict[int, Prompt] = {}
-    history = _History(content, pieces, total, read, models, entries.forgotten)
+    history = _History(content, total, zones[0], models, entries.forgotten)
     for row in order[(run[order] == order) & (parent[order] >= 0)].tolist():
         before, own = parent[row], slice(start[row], end[row])
         since = slice(start[run[before]], end[before])
@@ -101,15 +99,14 @@ class _History:
     """Works out the whole prompt of a call that does more than append."""
 
     content: Content
-    pieces: pd.DataFrame
     total: Floats
     read: Floats
     model: Ints
     forgotten: Floats
 
     def __post_init__(self) -> None:
-        kind = self.pieces["kind"]
-        self.row, self.key = self.pieces["row"].to_numpy(), self.pieces["key"].to_numpy()
+        kind = self.content.pieces["kind"]
+        self.row, self.key = self.content.pieces[["row", "key"]].to_numpy().T
         self.is_reasoning, self.is_summary, self.is_unseen = (
             (kind == name).to_numpy() for name in ("reasoning", "summary", "unseen")
         )
@@ -202,6 +199,11 @@ def known(table: pd.DataFrame, column: str) -> Floats:
     return table[column].to_numpy(float, na_value=0).clip(0)
 
 
+def zone_sizes(turns: pd.DataFrame) -> Floats:
+    """An array of the calls' counts for each of ZONES."""
+    return np.array([known(turns, count) for count in ZONES])
+
+
 def carrying_costs(layout: Layout, billed: pd.DataFrame, pieces: int) -> Floats:
     """What each piece cost in all the prompts that held it."""
     edges, bounds = _places(layout, billed)
@@ -215,16 +217,14 @@ def carrying_costs(layout: Layout, billed: pd.DataFrame, pieces: int) -> Floats:
     return sum_by(layout.piece, np.diff(np.interp(edges, at, paid_up_to)), pieces)
 
 
-def tokens_held(layout: Layout, billed: pd.DataFrame, shares: Floats) -> pd.DataFrame:
-    """For each call, how many of its three input counts are made of these shares of the pieces."""
+def tokens_held(layout: Layout, billed: pd.DataFrame, shares: Floats) -> Floats:
+    """How much of the calls' `zone_sizes` is made of these shares of the pieces."""
     edges, bounds = _places(layout, billed)
     held_up_to = np.append(0, np.cumsum(layout.tokens * shares[layout.piece]))
-    held = np.diff(np.interp(bounds, edges, held_up_to), axis=0)
-    return pd.DataFrame(dict(zip(ZONES, held, strict=True)), index=billed.index)
+    return np.diff(np.interp(bounds, edges, held_up_to), axis=0)
 
 
 def _places(layout: Layout, billed: pd.DataFrame) -> tuple[Floats, Floats]:
     """Where each span starts and ends, and the four bounds of each call's zones, in tokens."""
     edges = np.append(0, np.cumsum(layout.tokens))
-    counts = [known(billed, count) for count in ZONES]
-    return edges, np.cumsum([edges[layout.first], *counts], axis=0)
+    return edges, np.cumsum([edges[layout.first], *zone_sizes(billed)], axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from labkit.analysis.context.content import Flags, Ints, gather
-from labkit.analysis.context.layout import ZONES, Layout, carried, known, lay_out
+from labkit.analysis.context.layout import Layout, carried, known, lay_out, zone_sizes
 from labkit.analysis.context.sizes import blank, with_replies_sized
 from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls, models_of, thread_calls
@@ -44,25 +44,22 @@ def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:
 def _profile(traffic: Calls) -> Profile:
     threads = thread_calls(traffic)
     turns = threads.turns
-    prompt = np.sum([known(turns, count) for count in ZONES], axis=0)
-    single = turns["turn"].notna().to_numpy()
-    counted = single & (prompt > 0)
-    content = gather(traffic, threads, counted)
+    zones, single = zone_sizes(turns), turns["turn"].notna().to_numpy()
+    content = gather(traffic, threads, counted=single & zones.any(axis=0))
 
     output, reasoning = known(turns, "output"), known(turns, "reasoning")
     placeholder = turns["caveats"].str.contains("placeholder|in_remainder", na=False).to_numpy(bool)
     pieces = with_replies_sized(content.pieces, output * single, reasoning * single, placeholder)
-    unseen = blank(np.arange(len(turns)), "unseen", produced=False)
+    unseen = blank(turns.index, "unseen", produced=False)
     unseen = unseen.assign(share=0.0, name=pd.Series(START, unseen.index[content.starts], "str"))
-    pieces = pd.concat([pieces, unseen], ignore_index=True)
-    models = pd.factorize(models_of(turns))[0]
-    layout = lay_out(content, pieces, prompt, known(turns, "cache_read"), models)
+    pieces = content.pieces = pd.concat([pieces, unseen], ignore_index=True)
+    layout = lay_out(content, zones, pd.factorize(models_of(turns))[0])
 
     # A piece's size is its count where its reply measured it, or else what it took on entering.
     entered = np.zeros(len(pieces))
     spans = np.flatnonzero(layout.tokens > 0)[::-1]
     entered[layout.piece[spans]] = layout.tokens[spans]
-    row = pieces["row"].to_numpy(np.intp)
+    row = pieces["row"]
     unsent = (pieces["share"] * output[row]).where(entered == 0, entered)
     pieces["tokens"] = pieces["tokens"].fillna(unsent)
     pieces["turns_carried"] = carried(layout, np.ones(len(turns)), len(pieces)).round().astype(int)
@@ -73,7 +70,7 @@ def _profile(traffic: Calls) -> Profile:
         turns,
         pieces,
         layout,
-        counted,
+        content.counted,
         content.previous,
         content.parent,
         content.order,

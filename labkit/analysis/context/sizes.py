@@ -32,17 +32,20 @@ class Entries:
     forgotten: Floats  # by row: the tokens of earlier reasoning that the vendor drops here
 
 
-def entries_of(content: Content, pieces: pd.DataFrame, growth: Floats, models: Ints) -> Entries:
+def entries_of(content: Content, growth: Floats, models: Ints) -> Entries:
     """`growth` is over the parent's prompt."""
-    row, piece = _lines(content, pieces)
-    calls, kind = len(growth), pieces["kind"]
-    measured = pieces["tokens"].to_numpy()[piece]
-    unmeasured = np.isnan(measured) & (kind != "unseen").to_numpy()[piece]
-    measured = np.nan_to_num(measured)
-    thought = (kind == "reasoning").to_numpy()[piece]
+    row, piece = _lines(content)
+    calls, pieces = len(growth), content.pieces
 
-    def holds(name: str) -> Flags:
-        return sum_by(row, (kind == name).to_numpy()[piece], calls) > 0
+    def of_kind(kind: str) -> Flags:
+        return np.asarray(pieces["kind"] == kind)[piece]
+
+    def holds(kind: str) -> Flags:
+        return np.bincount(row, of_kind(kind), calls) > 0
+
+    measured, thought = pieces["tokens"].to_numpy()[piece], of_kind("reasoning")
+    unmeasured = np.isnan(measured) & ~of_kind("unseen")
+    measured = np.nan_to_num(measured)
 
     # A log's first prompt hides most of itself, unless it shows the tools and the system prompt.
     hides_head = (content.parent < 0) & ~content.recorded & ~(holds("system") & holds("tools"))
@@ -92,10 +95,10 @@ def share_out(totals: Floats, groups: Ints, sizes: Floats) -> Floats:
     return tokens
 
 
-def _lines(content: Content, pieces: pd.DataFrame) -> tuple[Ints, Ints]:
+def _lines(content: Content) -> tuple[Ints, Ints]:
     """For each call: its unseen piece, the reply before it, then what else entered."""
-    own = pieces[["row"]].reset_index(names="piece")
-    unseen, produced = pieces["kind"] == "unseen", pieces["produced"]
+    own = content.pieces[["row"]].reset_index(names="piece")
+    unseen, produced = content.pieces["kind"] == "unseen", content.pieces["produced"]
     followers = np.flatnonzero((content.parent >= 0) & ~content.recorded & ~content.compacted)
     replies = pd.DataFrame({"row": followers, "parent": content.parent[followers]}).merge(
         own[produced].rename(columns={"row": "parent"})
@@ -213,18 +216,18 @@ def with_replies_sized(
     thinking = np.where(reasoning > 0, ratio(reasoning, output), np.maximum(by_text, unexplained))
     thinking = np.where(shown == 0, 1, np.minimum(thinking, 1)) * (thought > 0)
 
-    row, size = pieces["row"].to_numpy(), pieces["size"].to_numpy() + FRAMING
+    row, produced = pieces["row"], pieces["produced"]
     per_size = np.where(
         pieces["kind"] == "reasoning",
         ratio(thinking, thought)[row],
         ratio(1 - thinking, shown)[row],
     )
-    share = per_size * size * pieces["produced"].to_numpy()
-    measured = pieces["produced"].to_numpy() & ~placeholder[row] & (output[row] > 0)
-    return pieces.assign(share=share, tokens=np.where(measured, share * output[row], np.nan))
+    share = per_size * (pieces["size"] + FRAMING) * produced
+    measured = produced & (~placeholder & (output > 0))[row]
+    return pieces.assign(share=share, tokens=(share * output[row]).where(measured))
 
 
-def blank(rows: np.ndarray, kind: str, *, produced: bool) -> pd.DataFrame:
+def blank(rows: Ints, kind: str, *, produced: bool) -> pd.DataFrame:
     """A piece with no text for each of these calls."""
     fields = {"kind": kind, "size": 0.0, "media": 0, "digest": 0, "key": 0, "produced": produced}
     return pd.DataFrame({"row": rows} | fields)
@@ -232,6 +235,6 @@ def blank(rows: np.ndarray, kind: str, *, produced: bool) -> pd.DataFrame:
 
 def _sizes(pieces: pd.DataFrame, calls: int) -> tuple[Floats, Floats]:
     """The guessed size of each reply's visible part, and of its reasoning."""
-    row, thinks = pieces["row"].to_numpy(), (pieces["kind"] == "reasoning").to_numpy()
-    size = (pieces["size"].to_numpy() + FRAMING) * pieces["produced"].to_numpy()
+    row, thinks = pieces["row"], pieces["kind"] == "reasoning"
+    size = (pieces["size"] + FRAMING) * pieces["produced"]
     return sum_by(row, size * ~thinks, calls), sum_by(row, size * thinks, calls)

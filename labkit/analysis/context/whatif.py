@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from msgspec import Struct
 
-from labkit.analysis.cache.traffic import LONG_WRITES, extra_calls, recount
+from labkit.analysis.cache.traffic import LONG_WRITES, extra_calls, recount, replaced
 from labkit.analysis.context.content import Floats, ratio
-from labkit.analysis.context.layout import ZONES, known, tokens_held
+from labkit.analysis.context.layout import ZONES, known, tokens_held, zone_sizes
 from labkit.analysis.context.profile import Profile, profile_of
 from labkit.billing.bills import bill, usd_of
 from labkit.billing.snapshots import SnapshotLike
@@ -75,8 +75,7 @@ def trimmed(profile: Profile, turns: pd.DataFrame, shares: Floats) -> pd.DataFra
     """The turns without these shares of the pieces."""
     if not shares.any():
         return turns
-    gone = tokens_held(profile.layout, turns, shares)
-    return _with_inputs(turns, *(known(turns, count) - gone[count].to_numpy() for count in ZONES))
+    return _with_inputs(turns, zone_sizes(turns) - tokens_held(profile.layout, turns, shares))
 
 
 def restarted(
@@ -90,7 +89,7 @@ def restarted(
     """The turns when history is summarised at a size or cleared at some rows, and the calls that
     write the summaries.
     """
-    read, write, uncached = (known(turns, count) for count in ZONES)
+    read, write, uncached = zone_sizes(turns)
     prompt, summary = read + write + uncached, summary_size(profile)
     # A real compaction of a larger prompt is forestalled, and its turn grows as the one before.
     forestalled = profile.compacted & (prompt[profile.parent] > compact_at)
@@ -122,7 +121,7 @@ def restarted(
     new_read = np.where(again, head, np.maximum(read - removed, head) * (read > 0))
     new_read = np.where(forestalled, left[profile.parent], new_read).clip(0, left)
     new_write = np.where(write > 0, (left - new_read - uncached).clip(0), 0)
-    changed = _with_inputs(turns, new_read, new_write, left - new_read - new_write)
+    changed = _with_inputs(turns, np.array([new_read, new_write, left - new_read - new_write]))
     # The source's own calls for a summary also show the reasoning that the next prompt lacks.
     own = profile.aside & np.isin(profile.parent, profile.parent[profile.compacted])
     output = round(np.median(known(turns, "output")[own])) if own.any() else summary
@@ -133,20 +132,16 @@ def restarted(
     return replaced(changed, extra_calls(turns[needless])), calls
 
 
-def replaced(run: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([run.drop(rows.index), rows]).sort_index() if len(rows) else run
-
-
 def summary_size(profile: Profile) -> int:
     sizes = profile.pieces.loc[profile.pieces["kind"] == "summary", "tokens"]
     return round(sizes.median()) if len(sizes) else SUMMARY
 
 
-def _with_inputs(turns: pd.DataFrame, *counts: Floats) -> pd.DataFrame:
-    """New values for the counts in ZONES. A row that keeps its counts stays exactly as it is."""
-    new = dict(pd.DataFrame(np.column_stack(counts).clip(0), turns.index, list(ZONES)))
-    differs = np.any([np.abs(new[name] - known(turns, name)) >= 0.5 for name in ZONES], axis=0)
-    left = ratio(new["cache_write"].to_numpy(), known(turns, "cache_write"))
-    new |= {name: turns[name].astype(float) * left for name in LONG_WRITES}
-    new = {name: values.where(turns[name].notna() | (values > 0)) for name, values in new.items()}
+def _with_inputs(turns: pd.DataFrame, zones: Floats) -> pd.DataFrame:
+    """With these `zone_sizes`. A row that keeps its counts stays exactly as it is."""
+    zones, old = zones.clip(0), zone_sizes(turns)
+    differs = (np.abs(zones - old) >= 0.5).any(axis=0)
+    new = pd.DataFrame(zones.T, turns.index, list(ZONES))
+    new = new.join(turns[[*LONG_WRITES]].astype(float).mul(ratio(zones[1], old[1]), axis=0))
+    new = new.where(turns[new.columns].notna() | (new > 0))
     return recount(turns, **new).assign(passes=turns["passes"].mask(differs))

@@ -6,6 +6,7 @@ the first call of each stretch needs a closer look.
 
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,13 +22,9 @@ LONGEST_ASIDE = 30  # calls, after which a conversation is no longer expected to
 
 @dataclass(slots=True)
 class _Stretch:
-    first: int  # places in the ordered calls
-    last: int
-    thread: int
-    first_model: int
-    last_model: int
-    first_size: float
-    last_size: float
+    # Two calls, each with its `label`, `thread`, `model` and `size`, and its place as `Index`.
+    first: Any
+    last: Any
     continued: bool = False
 
 
@@ -42,20 +39,21 @@ def previous_by_counts(calls: pd.DataFrame) -> pd.Series:
     # A call with no counts is taken to be as large as its neighbour.
     sizes = answered.groupby("thread")["size"].ffill().groupby(answered["thread"]).bfill()
     answered = answered.assign(size=sizes, model=pd.factorize(answered["model"])[0])
+    answered = answered.reset_index(names="label")
     follows = _follows_straight_on(answered)
-    places = np.where(follows, np.arange(len(answered)) - 1, -1)
+    previous = answered["label"].shift().where(follows, -1).to_numpy(copy=True)
     stretches = _stretches(answered, follows)
     for choose in (_resumed, _cut_short):
         for n, stretch in enumerate(stretches):
-            if places[stretch.first] < 0:
-                recent = stretches[max(0, n - LOOK_BACK) : n]
-                if earlier := choose(stretch, [s for s in recent if _is_open(s, stretch)]):
-                    places[stretch.first], earlier.continued = earlier.last, True
-    labels = pd.Series(answered.index, answered.index)
-    previous = pd.Series(np.where(places >= 0, labels.to_numpy()[places], -1), answered.index)
+            recent = stretches[max(0, n - LOOK_BACK) : n]
+            open_ones = [earlier for earlier in recent if _is_open(earlier, stretch.first)]
+            is_unlinked = previous[stretch.first.Index] < 0
+            if is_unlinked and open_ones and (earlier := choose(stretch, open_ones)):
+                previous[stretch.first.Index], earlier.continued = earlier.last.label, True
     # A failed call has no size, and nothing follows it. It tried to go on from the last answer.
-    last_answer = labels.reindex(calls.index).groupby(thread).ffill()
-    return previous.reindex(calls.index).fillna(last_answer).fillna(-1).astype(int)
+    last_answer = calls.index.to_series().where(calls["answered"]).groupby(thread).ffill()
+    by_label = pd.Series(previous, answered["label"]).reindex(calls.index)
+    return by_label.fillna(last_answer).fillna(-1).astype(int)
 
 
 def _follows_straight_on(calls: pd.DataFrame) -> np.ndarray:
@@ -76,36 +74,30 @@ def _follows_straight_on(calls: pd.DataFrame) -> np.ndarray:
 
 def _stretches(calls: pd.DataFrame, follows: np.ndarray) -> list[_Stretch]:
     """Only in sessions, which vouch that calls of very different sizes belong together."""
-    firsts = np.flatnonzero(~follows)
-    lasts = np.append(firsts, len(calls))[1:] - 1
-    wanted = (calls["in_session"] & calls["opening_hash"].isna()).to_numpy()[firsts]
-    thread, model, size = (calls[name].tolist() for name in ("thread", "model", "size"))
-    return [
-        _Stretch(first, last, thread[first], model[first], model[last], size[first], size[last])
-        for first, last in zip(firsts[wanted].tolist(), lasts[wanted].tolist(), strict=True)
-    ]
+    wanted = calls["in_session"] & calls["opening_hash"].isna()
+    ends = ~follows, np.roll(~follows, -1)  # a stretch ends where the next one starts
+    firsts, lasts = (calls.loc[wanted & end, ["label", "thread", "model", "size"]] for end in ends)
+    return list(map(_Stretch, firsts.itertuples(), lasts.itertuples()))
 
 
-def _is_open(earlier: _Stretch, later: _Stretch) -> bool:
-    same = earlier.thread == later.thread and earlier.last_model == later.first_model
+def _is_open(earlier: _Stretch, call: Any) -> bool:
+    same = earlier.last.thread == call.thread and earlier.last.model == call.model
     return same and not earlier.continued
 
 
 def _resumed(stretch: _Stretch, open_ones: list[_Stretch]) -> _Stretch | None:
-    """After a side call or a large tool result, a prompt extends the largest that fits in it."""
+    """After a background call or a large tool result, a prompt extends the largest that fits."""
     fitting = [
         earlier
         for earlier in open_ones
-        if SAME_FIRST_MESSAGE[0] * earlier.last_size <= stretch.first_size
-        and stretch.first - earlier.last <= LONGEST_ASIDE
+        if SAME_FIRST_MESSAGE[0] * earlier.last.size <= stretch.first.size
+        and stretch.first.Index - earlier.last.Index <= LONGEST_ASIDE
     ]
-    return max(fitting, key=lambda earlier: earlier.last_size, default=None)
+    return max(fitting, key=lambda earlier: earlier.last.size, default=None)
 
 
 def _cut_short(stretch: _Stretch, open_ones: list[_Stretch]) -> _Stretch | None:
     """A conversation that never resumes was compacted, unless one tiny call is all that follows."""
-    if not open_ones:
-        return None
     earlier = open_ones[-1]
-    alone = stretch.first == stretch.last and not stretch.continued
-    return None if alone and stretch.first_size < earlier.first_size / 2 else earlier
+    alone = stretch.first.Index == stretch.last.Index and not stretch.continued
+    return None if alone and stretch.first.size < earlier.first.size / 2 else earlier

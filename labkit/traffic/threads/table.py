@@ -13,7 +13,7 @@ attempt       From 0 in each request.
 All are missing for a row that is not one generation call, such as an embedding or a day's sum.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -64,11 +64,10 @@ class _Read(NamedTuple):
 _Reads = dict[Place, list[_Read]]
 
 
-def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Threads:
+def thread_calls(traffic: Calls) -> Threads:
     """Work out which calls form a conversation, and which are retries of one request.
 
     traffic: what `labkit.load` returns, a list of calls or a turns table.
-    turns: its turns table, or the part of it that you want threaded.
 
     It goes by a log's own links, then by what the requests share, and last by token counts. The
     result's `turns` is the turns table with `conversation`, `turn`, `input` and `hit_rate`. Its
@@ -79,8 +78,6 @@ def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Thread
         return traffic
     if isinstance(traffic, pd.DataFrame):
         return _thread(traffic, {})
-    if turns is not None:
-        return _thread(turns, _read_all(traffic, turns), traffic)
     if isinstance(traffic, Traffic):
         threads = remembered(traffic, _threaded)
         # Copies, so that a caller who adds a column changes nobody else's table.
@@ -125,8 +122,9 @@ def reports_cache(turns: pd.DataFrame) -> pd.Series:
 
 
 def _threaded(traffic: Traffic) -> Threads:
-    turns = traffic.turns()
-    if reads := _read_all(traffic, turns):
+    turns, reads = traffic.turns(), _Reads()
+    if (turns["has_request"] | turns["has_body"]).any():
+        deque(_reading(traffic, reads), maxlen=0)  # only to fill `reads`
         return _thread(turns, reads, traffic)
     table = remembered(traffic, _table_of_logs, keep=pd.DataFrame)
     return Threads(_with_numbers(turns, table), table, {}, {})
@@ -134,14 +132,6 @@ def _threaded(traffic: Traffic) -> Threads:
 
 def _table_of_logs(traffic: Traffic) -> pd.DataFrame:
     return _thread(traffic.turns(), {}, traffic).table
-
-
-def _read_all(calls: Iterable[Call], turns: pd.DataFrame) -> _Reads:
-    reads: _Reads = {}
-    if (turns["has_request"] | turns["has_body"]).any():
-        for _ in _reading(calls, reads):
-            pass
-    return reads
 
 
 def _reading(calls: Iterable[Call], reads: _Reads) -> Iterator[Call]:
@@ -153,7 +143,7 @@ def _reading(calls: Iterable[Call], reads: _Reads) -> Iterator[Call]:
         yield call
 
 
-def _thread(turns: pd.DataFrame, found: _Reads, traffic: object = None) -> Threads:
+def _thread(turns: pd.DataFrame, found: _Reads, traffic: Traffic | None = None) -> Threads:
     turns = turns.reset_index(drop=True)
     reads = by_row(turns, found)
     calls = _in_order(turns, reads)
@@ -162,7 +152,7 @@ def _thread(turns: pd.DataFrame, found: _Reads, traffic: object = None) -> Threa
     last_attempt = calls.index.to_series().groupby(request, sort=False).last()
     requests = calls.loc[last_attempt]
     prompts = {row: read.prompt for row, read in reads.items() if read.prompt}
-    steps = transcripts.logged(traffic, turns).steps if isinstance(traffic, Traffic) else _NO_STEPS
+    steps = transcripts.logged(traffic, turns).steps if traffic else _NO_STEPS
     steps = steps[steps.index.isin(requests.index)]
     previous, opens_like, aside = _parents(requests, prompts, steps, len(turns))
     # A fork into another session or agent builds on its parent's prompt, but is a new conversation.
@@ -191,7 +181,6 @@ def _thread(turns: pd.DataFrame, found: _Reads, traffic: object = None) -> Threa
 
 def _in_order(turns: pd.DataFrame, reads: dict[int, _Read]) -> pd.DataFrame:
     """The single generation calls, by time. One with no time stays behind its neighbour."""
-    turns = turns[(turns["kind"] == "generation") & (turns["requests"].astype(float) == 1)]
     names = ["source", "session", "agent", "host", "attempt_group", "request_hash", "opening_hash"]
     calls = turns.reindex(columns=names).astype("str")
     size = prompt_sizes(turns)
@@ -207,6 +196,7 @@ def _in_order(turns: pd.DataFrame, reads: dict[int, _Read]) -> pd.DataFrame:
         start=(turns["time"] - turns["time"].min()).dt.total_seconds(),
     )
     calls["end"] = calls["start"] + turns["duration"].astype(float).fillna(0)
+    calls = calls[(turns["kind"] == "generation") & (turns["requests"].astype(float) == 1)]
     # The server's clock may have dated a cassette's calls on different days.
     undated = [row for row, read in reads.items() if read.prompt and not read.started]
     clock = calls["start"].mask(calls.index.isin(undated)).groupby(calls["scope"]).ffill()
@@ -240,7 +230,7 @@ def _parents(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`previous`, `opens_like` and `aside` by row: from counts, then requests, then logs' links."""
     previous, opens_like, aside = np.full(rows, -1), np.full(rows, -1), np.zeros(rows, bool)
-    is_read, is_logged = requests.index.isin(list(prompts)), requests.index.isin(steps.index)
+    is_read, is_logged = requests.index.isin(prompts), requests.index.isin(steps.index)
     # Each name once, since `isin` goes through the strings that it is given in Python.
     by_counts = ~is_read & requests["scope"].isin(requests["scope"][~is_read & ~is_logged].unique())
     if by_counts.any():
