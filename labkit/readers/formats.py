@@ -13,7 +13,15 @@ from labkit.readers.agents import opencode
 from labkit.readers.file import NO_CALL, UNREAD, File, Json, Problem, Refusal
 from labkit.readers.held import read_once
 from labkit.readers.http import decompress, settled
-from labkit.readers.logs import batches, claude_tap, exports, langfuse, litellm, usage_pages
+from labkit.readers.logs import (
+    batches,
+    claude_tap,
+    exports,
+    langfuse,
+    litellm,
+    usage_pages,
+    workbooks,
+)
 from labkit.readers.logs.cells import Cells
 from labkit.records import Call
 from labkit.records.credentials import without_credentials
@@ -95,7 +103,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
         if re.match(magic, file.head):
             raise Refusal(advice)
     if file.head.startswith(archives.MAGIC):
-        return "table", exports.read_workbook(file, columns)
+        return "table", workbooks.read(file, columns)
     if file.head.startswith(opencode.MAGIC):
         file.known = opencode.KNOWN
         return "opencode", opencode.read(file)

@@ -42,22 +42,18 @@ def read_once(file: File, read: Callable[[File], Iterator[Call]]) -> Iterator[Ca
     """`read(file)`, or what it gave the first time if recordings are being held."""
     held = _current.get()
     if not (held and file.path.is_file()):  # a member of an archive has no state of its own
-        return read(file)
+        yield from read(file)
+        return
     status = file.path.stat()
     state = file.path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
     if state in held.files:
-        calls, file.problems[:] = held.files[state]
-        return map(_copied, calls)
-    if held.size + status.st_size > MAX_BYTES:
-        return read(file)
-    return _keeping(file, read(file), held, state)
-
-
-def _keeping(file: File, calls: Iterator[Call], held: _Held, state: object) -> Iterator[Call]:
-    kept, size, seen = [], 0, dict[int, Any]()
+        kept, file.problems[:] = held.files[state]
+        yield from map(_copied, kept)
+        return
+    calls, kept, size, seen = read(file), [], 0, dict[int, Any]()
     for call in calls:
         size += len(call.request or b"") + len(call.body or b"")
-        if held.size + size > MAX_BYTES:  # the file was compressed
+        if held.size + max(size, status.st_size) > MAX_BYTES:  # the file may be compressed
             yield from chain([call], calls)
             return
         _share_entries(call, seen)

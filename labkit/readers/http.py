@@ -1,6 +1,7 @@
 """What every capture of HTTP shares: the steps from its exchanges and WebSockets to calls."""
 
 import base64
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -96,8 +97,7 @@ def decompress(call: Call) -> None:
 def socket_calls(connection: Call, sent: list[Json], received: list[Json]) -> Iterator[Call]:
     """One call for each response, with its events as a body of one event a line."""
     connection = replace(connection, method=None, request=None)
-    url = (connection.url or "").lower()
-    if "/realtime" in url or "bidigeneratecontent" in url:
+    if re.search("(?i)/realtime|bidigeneratecontent", connection.url or ""):
         yield from _realtime(connection, sent, received)
         return
     responses: list[list[Json]] = []
@@ -142,9 +142,9 @@ def _realtime(connection: Call, sent: list[Json], received: list[Json]) -> Itera
             if not session:
                 others.append(event)
             continue
+        name = name and name.rpartition("models/")[2]
         call = replace(connection, kind=kind, model=name, body=bytes_of(event))
         call.first_byte = call.duration = None
-        call.model = name and name.rpartition("models/")[2]
         yield from if_billable(call)
     yield from if_billable(replace(connection, method="GET", body=_lines(others)))
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from labkit.assemblers.errors import classify
-from labkit.readers.fields import elapsed, finish_of, text_at
+from labkit.readers.fields import elapsed, finish_of, text_at, value_at
 from labkit.records import Call, Error, Part, Reasoning, Reply, Text, ToolCall, Usage
-from labkit.records.jsontext import dumps, loads, objects, parse_arguments, string
+from labkit.records.jsontext import Json, dumps, loads, objects, parse_arguments, string
 
 LONGEST_CALL = 3600  # seconds; a longer silence before an answer is a resumed session
-_TOOL_BLOCKS = ("tool_use", "toolCall")
+_TOOL_BLOCKS = ("tool_use", "toolCall", "tool")
 _STATUS_AND_BODY = re.compile(r"(?:[\w ]*[Ee]rror[\w ]*:? \(?)?([45]\d\d)\b[\s):-]*(.*)", re.DOTALL)
 _REMOTE = re.compile(r"(?:(?:https?|ssh|git)://[^/]*/|[\w.@-]{2,}:(?!//))(?P<path>[^?#]*)")
 HOME = re.compile(r"^(\w:)?/((var/|mnt/\w/)?(home|Users)/[^/]+|root)(?=/)")
@@ -82,17 +82,19 @@ def checkout_of(folder: str) -> str:
     return next((found[1] for layout in _WORKTREES if (found := layout.match(folder))), folder)
 
 
-def tool_call(name: Any, arguments: Any, id: Any) -> ToolCall:
-    raw = arguments if isinstance(arguments, str) else dumps(arguments or {})
-    return ToolCall(string(name) or "", raw, parse_arguments(raw), string(id))
+def tool_call(block: Json) -> ToolCall:
+    """A tool call from an object with its name, arguments and id, under any log's keys."""
+    given = value_at(block, "input", "arguments", "args", "function_args", "action", "state.input")
+    raw = given if isinstance(given, str) else dumps(given or {})
+    name = text_at(block, "name", "tool", "function_name") or ""
+    return ToolCall(name, raw, parse_arguments(raw), text_at(block, "call_id", "callID", "id"))
 
 
 def parts_of(content: Any) -> Iterator[Part]:
     """The text, reasoning and tool calls in a string or in a list of content blocks."""
     for block in [{"text": content}] if isinstance(content, str) else objects(content):
         if (kind := block.get("type")) in _TOOL_BLOCKS:
-            arguments = block.get("input", block.get("arguments"))
-            yield tool_call(block.get("name"), arguments, block.get("id"))
+            yield tool_call(block)
         elif text := text_at(block, "thinking", "text"):
             thought = kind in ("thinking", "reasoning", "summary_text") or block.get("thought")
             yield Reasoning(text) if thought else Text(text)

@@ -199,7 +199,7 @@ def _call(span: _Span) -> Call | None:
         model=text_at(facts, "model"),
         id=text_at(facts, "response_id"),
         parts=tuple(
-            tool_call(part.get("name"), part.get("arguments"), part.get("id"))
+            tool_call(part)
             for part in objects_at(answer, "parts")
             if part.get("type") == "tool_call"
         ),
@@ -237,7 +237,7 @@ def _error(word: Any) -> Error | None:
 
 def _exported_call(span: _Span) -> Call:
     """An attempt span of our own export, which holds the call's row of the turns table."""
-    row = {name: span.facts.get(f"labkit.{name}") for name in genai_names.EXACT}
+    row: Json = {name: span.facts.get(f"labkit.{name}") for name in genai_names.EXACT}
     row |= {name: tokens(row, name) for name in COUNT_FIELDS}
     row |= {name: amount(row[name]) for name in MONEY_FIELDS}
     usage = convert(row | {"passes": loads(row["passes"] or "[]")}, Usage)

@@ -1,11 +1,12 @@
 """Our own recording format: one JSON object a call. docs/recording-format.md specifies it."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from labkit.readers.fields import moment
 from labkit.records import Call, LabkitError, Origin, Protocol
 from labkit.records.call import Ending
 from labkit.records.jsontext import UNDECODABLE, dig, loads
@@ -57,7 +58,7 @@ def encode(call: Call) -> bytes:
                 line[name] = data.decode()
             except UnicodeDecodeError:
                 line[f"{name}_base64"] = data
-    line["started"] = _in_utc(call.started)
+    line["started"] = moment(call.started)
     line["chunks"] = tuple((length, round(at, 6)) for length, at in call.chunks)
     for name in ("first_byte", "duration"):
         line[name] = line[name] and round(line[name], 6)
@@ -68,26 +69,22 @@ def decode(line: bytes) -> Call:
     """The call on one line, not yet interpreted. A line that is unusable raises LabkitError."""
     try:
         stored = _DECODER.decode(line)
-        fields = {name: getattr(stored, name) for name in _COPIED}
-        fields["request"] = _bytes(stored.request, stored.request_base64)
-        fields["body"] = _bytes(stored.body, stored.body_base64)
     except UNDECODABLE as error:
         version = dig(loads(line), "labkit_recording")
         if isinstance(version, int) and version > VERSION:
             problem = f"recording format {version} is newer than this labkit reads ({VERSION})"
             raise LabkitError(f"{problem}; upgrade labkit") from None
         raise LabkitError(f"not a whole recorded call: {error}") from None
+    fields = {name: getattr(stored, name) for name in _COPIED}
+    fields["request"] = _bytes(stored.request, stored.request_base64)
+    fields["body"] = _bytes(stored.body, stored.body_base64)
     if sum(length for length, _ in stored.chunks) != len(fields["body"] or b""):
         fields["chunks"] = ()  # the body was edited, so the times no longer belong to its bytes
     for name in ("request_headers", "headers"):
         fields[name] = {key.lower(): value for key, value in fields[name].items()}
-    fields["started"] = _in_utc(stored.started)
+    fields["started"] = moment(stored.started)
     return Call(format="recording", **fields)
 
 
 def _bytes(text: str | None, binary: bytes | None) -> bytes | None:
     return text.encode() if binary is None and text is not None else binary
-
-
-def _in_utc(time: datetime | None) -> datetime | None:
-    return time and time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)

@@ -132,7 +132,8 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
     description = {}  # of a subagent: its type, and the tool call that started it
     if file.path.name.startswith("agent-"):
         description = file.beside(file.path.name.partition(".")[0] + ".meta.json")
-    session = _Session(file, transcript and History(transcript, text_at(description, "toolUseId")))
+    spawner = text_at(description, "toolUseId")
+    session = _Session(file, History(transcript, spawner) if transcript else None)
     _LINES.read(file, session.add, check=not transcript)
     yield from session.calls(text_at(description, "agentType") or SUBAGENT)
 

@@ -20,7 +20,7 @@ from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records.block import Block
 from labkit.records.jsontext import dig, loads, objects, string
 
-_TRACES = (*LOCAL_OUTPUT, *INTERRUPTIONS, "<bash-std")  # of what a person did, and did not type
+_NOT_TYPED = (*LOCAL_OUTPUT, *INTERRUPTIONS, "<bash-std")  # of what a person did, and did not type
 _MEDIA = ("image", "document")
 
 
@@ -91,7 +91,7 @@ class History(Struct):
         )
 
     def add_user(self, line: TextLine, content: list[Content]) -> None:
-        transcript, blocks = self.transcript, [_said(line, block) for block in content]
+        transcript, blocks = self.transcript, [_user_block(line, block) for block in content]
         transcript.enter(blocks)
         if not blocks or blocks[0].kind == "tool_result":
             return
@@ -100,9 +100,9 @@ class History(Struct):
         if interrupted and text.startswith(LOCAL_OUTPUT):
             transcript.line.request = interrupted[0]
         is_human = dig(line.origin, "kind") == "human" and not line.isMeta
-        if is_human and not (request and request.asked) and not text.startswith(_TRACES):
+        if is_human and not (request and request.asked) and not text.startswith(_NOT_TYPED):
             request = asking(text)  # it only looks like the agent's own
-        if request and not (request.asked and _is_own(line)):
+        if request and not (request.asked and _is_added_by_agent(line)):
             request.cause = request.cause or self.spawner or line.parent_tool_use_id
             self.interrupted, self.spawner = [transcript.line.request], None
             transcript.start(request)
@@ -127,21 +127,21 @@ class History(Struct):
             transcript.enter([block], text_at(head, "filename", "path"))
 
 
-def _said(line: TextLine, block: Content) -> Block:
+def _user_block(line: TextLine, block: Content) -> Block:
     if block.type == "tool_result":
         text, media = content_of(block.content)
         return Block("tool_result", text, None, block.tool_use_id, media)
     text = _text(block.text)
     kind = "summary" if line.isCompactSummary else kind_of_user_text(text)
     said = Block(kind, text, media=int(block.type in _MEDIA))
-    return as_injected(said) if _is_own(line) else said
+    return as_injected(said) if _is_added_by_agent(line) else said
 
 
 def _text(raw: Raw) -> str:
     return (raw and string(loads(bytes(raw)))) or ""
 
 
-def _is_own(line: TextLine) -> bool:
+def _is_added_by_agent(line: TextLine) -> bool:
     return bool(line.isMeta) or dig(line.origin, "kind") not in (None, "human")
 
 

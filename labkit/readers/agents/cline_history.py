@@ -58,19 +58,19 @@ class History(Struct):
         if kind in ("task", "user_feedback") or (kind == "text" and len(self.places) == 1):
             transcript.start(asking(text or "(an attachment)"))
         elif kind == "api_req_started":
-            self._prompt(entry, text_at(loads(text), "request") or "")
+            self._add_prompt(entry, text_at(loads(text), "request") or "")
         if call and call.kind == "generation":
             self.call = call
             self._move_to(self.places[-1] + 1)
             transcript.reply(call, [])
         if kind in REPLIES and text and self.call:
-            transcript.reply(self.call, [self._said(self.call, kind, text)])
+            transcript.reply(self.call, [self._reply_block(self.call, kind, text)])
 
     def _move_to(self, place: int) -> None:
         self.transcript.move_to(len(self.places), time=self.time)
         self.places.append(place)
 
-    def _prompt(self, entry: Json, text: str) -> None:
+    def _add_prompt(self, entry: Json, text: str) -> None:
         if (deleted := entry.get("conversationHistoryDeletedRange")) and deleted != self.deleted:
             first, last = self.deleted = deleted
             kept = [line for line, place in enumerate(self.places) if not first <= place <= last]
@@ -90,9 +90,9 @@ class History(Struct):
         if run:
             self.open.remove(run)
             run.end(self.time, _outcome(run.name, text[result.end() :]))
-        return Block("tool_result", text, result[1], run and run.id)
+        return Block("tool_result", text, result[1], run.id if run else None)
 
-    def _said(self, call: Call, kind: str, text: str) -> Block:
+    def _reply_block(self, call: Call, kind: str, text: str) -> Block:
         if kind in _WORDS:
             return Block("reasoning" if kind == "reasoning" else "assistant", text)
         if kind == "command":

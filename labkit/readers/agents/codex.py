@@ -117,7 +117,7 @@ def matches(record: Json) -> bool:
 
 
 def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
-    rollout = _Rollout(file, transcript and History(transcript))
+    rollout = _Rollout(file, History(transcript) if transcript else None)
     _LINES.read(file, rollout.add, check=not transcript)
     rollout.end_turn()
     if rollout.compacted and not rollout.has_records:

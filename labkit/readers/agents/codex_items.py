@@ -17,7 +17,7 @@ from labkit.readers.tools import SCRIPTS, describe, detail_of, outcome_of, runs_
 from labkit.records import Call, Reply, ToolCall
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig, dumps, string
+from labkit.records.jsontext import dig, dumps
 
 _Timed = tuple[Block, datetime | None]
 _COMPACT = "/compact"
@@ -43,12 +43,11 @@ _SANDBOX = re.compile(
 
 
 def _tool_call(item: Json) -> ToolCall:
-    name, id = item.get("name", "shell"), item.get("call_id")
     if item.get("type") == "custom_tool_call":
-        text = text_at(item, "input") or ""
-        part = ToolCall(string(name) or "", text, {"input": text}, string(id), custom=True)
+        name, text = text_at(item, "name") or "", text_at(item, "input") or ""
+        part = ToolCall(name, text, {"input": text}, text_at(item, "call_id"), custom=True)
     else:
-        part = tool_call(name, value_at(item, "arguments", "action"), id)
+        part = tool_call({"name": "shell"} | item)  # a `local_shell_call` has no name
     part.namespace = text_at(item, "namespace")
     return part
 
@@ -144,7 +143,7 @@ class History(Struct):
     """Tells a transcript of a rollout. A call's count may stand before or after its results."""
 
     transcript: Transcript
-    said: list[_Timed] = []  # for the next prompt
+    for_next_prompt: list[_Timed] = []
     uncounted: list[_Timed] = []  # a reply, and any results, that wait for their count
     typed: str | None = None  # the last message that an event shows to be a person's
     unconfirmed: tuple[list[Block], datetime | None] | None = None  # before any event
@@ -153,7 +152,7 @@ class History(Struct):
     system: str | None = None  # which an item may repeat
     unanswered: str | None = None  # the last message, until a call answers it
     is_review: bool = False  # all of it is one request, which a command made
-    places: list[int | None] = []  # the step before each of a person's messages
+    turn_starts: list[int | None] = []  # the step before each of a person's messages
 
     def add(self, kind: object, payload: Json, time: datetime | None) -> None:
         event, transcript = payload.get("type"), self.transcript
@@ -174,7 +173,7 @@ class History(Struct):
         elif event == "user_message" or dig(payload, "item", "type") == "UserMessage":
             content = value_at(payload, "message", "item.content")
             self.typed = Reply(parts=tuple(parts_of(content))).text  # without its images' paths
-            self._ask([Block("user", self.typed)], time)
+            self._add_request([Block("user", self.typed)], time)
         elif event == "task_started" and not self.is_review and (self.turn or not self.unanswered):
             key, root = text_at(payload, "turn_id"), text_at(payload, "root_turn_id")
             self.turn, self.unanswered = Request(key, cause=None if root == key else root), None
@@ -182,20 +181,20 @@ class History(Struct):
         elif event in ("task_complete", "turn_aborted"):
             self.turn = self.unanswered = None
             transcript.rest()
-        elif event == "thread_rolled_back" and (turns := payload["num_turns"]) and self.places:
-            self.said, self.uncounted, self.unanswered = [], [], None
-            transcript.rewind(self.places[-turns:][0])
-            del self.places[-turns:]
+        elif event == "thread_rolled_back" and (turns := payload["num_turns"]) and self.turn_starts:
+            self.for_next_prompt, self.uncounted, self.unanswered = [], [], None
+            transcript.rewind(self.turn_starts[-turns:][0])
+            del self.turn_starts[-turns:]
 
     def counted(self, call: Call) -> None:
         self._flush()
         self.last, self.unanswered = call, None
-        self.said = [each for each in self.uncounted if each[0].kind == "tool_result"]
-        blocks = self._in_turn(self.uncounted)
+        self.for_next_prompt = [each for each in self.uncounted if each[0].kind == "tool_result"]
+        blocks = self._with_clock(self.uncounted)
         self.transcript.reply(call, (block for block in blocks if block.kind != "tool_result"))
         self.uncounted = []
 
-    def _in_turn(self, timed: list[_Timed]) -> Iterator[Block]:
+    def _with_clock(self, timed: list[_Timed]) -> Iterator[Block]:
         """Each block, with the transcript's clock set to the time of its line."""
         for block, self.transcript.measure.time in timed:
             yield block
@@ -220,19 +219,20 @@ class History(Struct):
             if is_reply or (self.uncounted and block.kind == "tool_result"):
                 self.uncounted.append((block, time))
             else:
-                self.said += [*self.uncounted, (block, time)]  # that reply was copied here
+                # A reply that has no count before the next message was copied from another log.
+                self.for_next_prompt += [*self.uncounted, (block, time)]
                 self.uncounted = []
         if self.typed is None and any(block.kind == "user" for block in blocks):
             self.unconfirmed = blocks, time
 
-    def _ask(self, blocks: list[Block], time: datetime | None) -> None:
+    def _add_request(self, blocks: list[Block], time: datetime | None) -> None:
         """A turn's first message is its request, and later ones steer it."""
         self.unconfirmed = None
         self._flush()
         request = request_in(blocks)
         if not request or self.is_review or request.asked == self.unanswered:
             return  # two kinds of event may tell of one message
-        self.places.append(self.transcript.line.step)
+        self.turn_starts.append(self.transcript.line.step)
         self.unanswered = request.asked
         if self.turn and self.turn.asked in (None, _COMPACT) and not self.transcript.agent:
             self.turn.asked = request.asked
@@ -243,11 +243,11 @@ class History(Struct):
     def _flush(self) -> None:
         """Where events mark a person's messages, the others in the user's role are Codex's own."""
         if self.unconfirmed:
-            self._ask(*self.unconfirmed)
-        for block in self._in_turn(self.said):
+            self._add_request(*self.unconfirmed)
+        for block in self._with_clock(self.for_next_prompt):
             is_typed = self.typed is None or block.text in self.typed or self.typed in block.text
             self.transcript.enter([block if is_typed else as_injected(block)])
-        self.said = []
+        self.for_next_prompt = []
 
     def _compact(self, payload: Json, time: datetime | None) -> None:
         self._flush()

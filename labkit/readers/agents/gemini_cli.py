@@ -99,9 +99,9 @@ class _Session(Struct):
         if "sessionId" in line:
             self.header.update(line, messages=None)
         if messages := value_at(line, "messages", "$set.messages"):
-            self._list(messages)
+            self._add_history(messages)
         elif "type" in line:
-            self._message(line)
+            self._add_message(line)
         elif self.keeps_text and (line.keys() & {"$patch", "$rewindTo"}):
             self.entries[len(self.entries)] = line
 
@@ -109,15 +109,15 @@ class _Session(Struct):
         """Report usage in tools' data. Their arguments are only what the model wrote."""
         self.file.report_unread(line.usage_in("toolCalls", "toolCalls[].args"))
 
-    def _list(self, messages: Any) -> None:
+    def _add_history(self, messages: Any) -> None:
         """The whole history, which may repeat, change or leave out earlier messages."""
         earlier = dict(self.entries)
-        list(self.file.entries(self._message, messages))
+        list(self.file.entries(self._add_message, messages))
         if earlier:
             change = {"keepIds": [dig(each, "id") for each in messages], "updates": messages}
             self.entries |= earlier | {len(self.entries): {"$patch": change}}
 
-    def _message(self, message: Json) -> None:
+    def _add_message(self, message: Json) -> None:
         key = self.header.get("sessionId"), message.get("id") or len(self.asked)
         time, start = time_at(message, "timestamp"), self.asked.setdefault(key, self.latest)
         # An answer that called tools was paid for, even if the log ends before its counts.
@@ -143,7 +143,7 @@ class _History(Struct):
     transcript: Transcript
     calls: dict[object, Call]
     agent: bool | None
-    said: list[Json] = []  # since the last answer or change
+    pending: list[Json] = []  # since the last answer or change
     places: dict[object, int | None] = {}  # the step before each message in the history
 
     def add(self, keyed: tuple[object, Json]) -> None:
@@ -154,9 +154,9 @@ class _History(Struct):
             self.transcript.reply(call)
             self.transcript.enter(_results(entry))
         elif "type" in entry:
-            self.said.append(entry)
+            self.pending.append(entry)
         elif "$patch" in entry:
-            self._change(entry["$patch"])
+            self._apply_patch(entry["$patch"])
         else:
             self.flush()
             if entry["$rewindTo"] in self.places:
@@ -164,7 +164,7 @@ class _History(Struct):
                 self.transcript.rest()
 
     def flush(self) -> None:
-        said, self.said = self.said, []
+        said, self.pending = self.pending, []
         for message in said:
             self._move_to(message)
             if message["type"] == "user":
@@ -179,14 +179,14 @@ class _History(Struct):
         self.transcript.move_to(text_at(message, "id"), agent=self.agent, time=time)
         self.places[message.get("id")] = self.transcript.line.step
 
-    def _change(self, change: Json) -> None:
+    def _apply_patch(self, change: Json) -> None:
         """A compaction writes its summary, a reply that no call made, and copies of what stays."""
         removed = set(change.get("removeIds") or ())
         removed |= self.places.keys() - change.get("keepIds", self.places)
-        replies = (n for n, message in enumerate(self.said) if message["type"] == "gemini")
+        replies = (n for n, message in enumerate(self.pending) if message["type"] == "gemini")
         start = next(replies, 0) - 1 if removed else -1
-        written = self.said[start:] if start >= 0 else []
-        del self.said[len(self.said) - len(written) :]
+        written = self.pending[start:] if start >= 0 else []
+        del self.pending[len(self.pending) - len(written) :]
         self.flush()
         self.places = {id: place for id, place in self.places.items() if id not in removed}
         if written:
@@ -244,9 +244,8 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
         session=session,
         project=(text_at(header, "projectHash") or "")[:12] or None,
     )
-    parts = [tool_call(tool.get("name"), tool.get("args"), tool.get("id")) for tool in tools]
     call.tool_runs = tuple(_run(tool, time) for tool in tools)
     ideas = (text_at(thought, "description") for thought in objects_at(message, "thoughts"))
     reasoning = [Reasoning(text) for text in ideas if text]
-    call.reply.parts = (*reasoning, *parts_of(message.get("content")), *parts)
+    call.reply.parts = (*reasoning, *parts_of(message.get("content")), *map(tool_call, tools))
     return call

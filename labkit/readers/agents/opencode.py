@@ -27,15 +27,16 @@ from labkit.readers.fields import (
     value_at,
 )
 from labkit.readers.file import File, Json, Refusal
-from labkit.readers.logged import bracket, logged, parts_of, repo_of, tool_call
+from labkit.readers.logged import bracket, logged, parts_of, repo_of
 from labkit.readers.tools import CLEARED, outcome_of
-from labkit.records import Call, Part, Usage
+from labkit.records import Call, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads
 
 MAGIC = b"SQLite format 3\0"
 _BY_THE_USER = "The following tool was executed by the user"  # a command typed after `!`
+_OF_A_REPLY = ("text", "reasoning", "tool")  # types of part
 _WHEN = itemgetter(0)
 _REASONING_APART = [1, 3, 16]  # from this version on, `output` leaves it out
 # `cost` is OpenCode's own estimate, from its own price list.
@@ -192,7 +193,7 @@ def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Itera
         # A fork gives its copies new ids, but keeps their order and times.
         stamp = created.timestamp() if created else info.get("id")
         call.call_id = f"opencode:{place}.{number}:{stamp}:{usage.input}:{usage.output}"
-        call.reply.parts = tuple(_parts(own))
+        call.reply.parts = tuple(parts_of([p for p in own if p.get("type") in _OF_A_REPLY]))
         # A message is completed only after its tools have run.
         last_tool = max((run.started for run in call.tool_runs if run.started), default=None)
         ended = time_at(info, "time.streamed") or last_tool or time_at(info, "time.completed")
@@ -210,15 +211,6 @@ def _usage(counts: Json | None, version: object) -> Usage:
         usage.output = total(usage.output, usage.reasoning)
     check_total(usage, stated)
     return usage
-
-
-def _parts(parts: list[Json]) -> Iterator[Part]:
-    for part in parts:
-        match part.get("type"):
-            case "tool":
-                yield tool_call(part.get("tool"), dig(part, "state", "input"), part.get("callID"))
-            case "text" | "reasoning":
-                yield from parts_of([part])
 
 
 def _run(part: Json) -> ToolRun:

@@ -115,13 +115,13 @@ class _Session(Struct):
     file: File
     transcript: Transcript | None
     calls: list[Call] = []
-    told: list[Call] = []  # by telemetry, since the last answer
-    speaking: dict[str | None, Call] = {}  # each agent's last call
+    in_telemetry: list[Call] = []  # since the last answer
+    last_call: dict[str | None, Call] = {}  # by agent
     prompted: datetime | None = None
     tool_ids: set[str | None] = set()  # of the tool calls that are counted
     tools: dict[str | None, ToolRun] = {}
     unsent: list[object] = []  # the lines since the last answer, which no summary holds
-    alike: Counter[str] = field(default_factory=Counter)
+    same_counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, line: _Line) -> None:
         event = (line.systemPayload and line.systemPayload.uiEvent) or _Event()
@@ -135,16 +135,16 @@ class _Session(Struct):
         # The call whose reply this line shows. Of a subagent's tools its parent has only telemetry.
         call, tool_ids = None, [part.functionCall.id for part in parts if part.functionCall]
         if line.usageMetadata or (line.type == "assistant" and agent):
-            call = self.speaking.get(agent)
+            call = self.last_call.get(agent)
         elif agent and event.name.endswith(".tool_call") and event.call_id not in self.tool_ids:
-            call, tool_ids = self.speaking.get(agent), [event.call_id]
+            call, tool_ids = self.last_call.get(agent), [event.call_id]
         if call:
             call.tool_call_count = (call.tool_call_count or 0) + len(tool_ids)
             self.tool_ids.update(tool_ids)
         if not self.file.counts_only:
             self._add_text(line.whole(), event, call, line.timestamp)
         if self.transcript:
-            self._tell(self.transcript, line, agent)
+            self._transcribe(self.transcript, line, agent)
         self.prompted = line.timestamp if parts else self.prompted
         if line.provenance == "real_user" and parts and line.type != "user":
             raise ValueError(unknown_message(line.type))
@@ -159,23 +159,23 @@ class _Session(Struct):
         call.duration = amount(event.duration_ms, 1000)
         call.started = line.timestamp and line.timestamp - timedelta(seconds=call.duration or 0)
         if agent:
-            self.speaking[agent] = call
-        self.told.append(call)
+            self.last_call[agent] = call
+        self.in_telemetry.append(call)
 
     def _add_answer(self, line: _Line, agent: str | None) -> None:
         usage = read_usage("gemini", line.usageMetadata)
-        call = next((c for c in reversed(self.told) if _same(c.reply.usage, usage)), None)
+        call = next((c for c in reversed(self.in_telemetry) if _same(c.reply.usage, usage)), None)
         if call is None:
             call = self._call(line, line.model, usage, agent)
             call.agent_type = agent and (line.agentName or SUBAGENT)
             bracket(call, self.prompted, line.timestamp)
-        call.reply.usage, self.told, self.speaking[agent] = usage, [], call
+        call.reply.usage, self.in_telemetry, self.last_call[agent] = usage, [], call
 
     def _call(self, line: _Line, model: str | None, usage: Usage | None, agent: str | None) -> Call:
         name = line.uuid or None
         if agent and usage:  # its own log repeats the call, and the two share only the counts
-            self.alike[name := f"{agent}:{usage.input}:{usage.output}"] += 1
-            name += f":{self.alike[name]}"
+            self.same_counts[name := f"{agent}:{usage.input}:{usage.output}"] += 1
+            name += f":{self.same_counts[name]}"
         call = logged(
             model,
             usage,
@@ -195,11 +195,10 @@ class _Session(Struct):
         """Add to the reply of `call`, and end the tool runs that the line tells of."""
         parts, facts = objects_at(line, "message.parts"), dig(line, "systemPayload", "uiEvent")
         if is_run := event.name.endswith(".tool_call"):
-            asked = {"name": facts.get("function_name"), "args": facts.get("function_args")}
-            parts = [{"functionCall": asked | {"id": event.call_id}}]
+            parts = [{"functionCall": facts}]
         for part in parts:
             if call and (asked := part.get("functionCall")):
-                tool = tool_call(asked.get("name"), asked.get("args"), asked.get("id"))
+                tool = tool_call(asked)
                 self.tools[tool.id] = ToolRun(tool.name, tool.id, time)
                 call.reply.parts += (tool,)
                 call.tool_runs += (self.tools[tool.id],)
@@ -212,7 +211,7 @@ class _Session(Struct):
         if is_run and (run := self.tools.get(event.call_id)):
             _finish(run, {}, facts, time)
 
-    def _tell(self, transcript: Transcript, line: _Line, agent: str | None) -> None:
+    def _transcribe(self, transcript: Transcript, line: _Line, agent: str | None) -> None:
         whole, own = line.whole(), line.agentId or None
         if not transcript.move_to(line.uuid, text_at(whole, "parentUuid"), own, line.timestamp):
             return
@@ -222,11 +221,11 @@ class _Session(Struct):
             if not transcript.line.request:
                 transcript.start(Request())
         is_answer = line.usageMetadata or line.type == "assistant" or agent != own
-        if is_answer and agent in self.speaking:
-            transcript.reply(self.speaking[agent])
+        if is_answer and agent in self.last_call:
+            transcript.reply(self.last_call[agent])
             self.unsent = [] if agent == own else self.unsent
         elif history := objects_at(whole, "systemPayload.compressedHistory"):
-            for call in self.told[-1:]:
+            for call in self.in_telemetry[-1:]:
                 transcript.aside(call)
             summary = Block("summary", content_of(history[0])[0])
             rest = (block for message in history[1:] for block in blocks_of_message(message))

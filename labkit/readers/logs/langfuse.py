@@ -103,12 +103,12 @@ def _place(meta: Json) -> Iterator[Page]:
 
 def read_rows(file: File, rows: Iterable[Cells]) -> Iterator[Call]:
     spans = list(file.each(lambda row: [_span(file, row)], rows))
-    _doubt_cached_inputs(spans)
+    _flag_inputs_with_cached(spans)
     calls = counted_once(file, lineages(spans)).values()
     yield from sorted(calls, key=start_of)
 
 
-def _doubt_cached_inputs(spans: list[Span]) -> None:
+def _flag_inputs_with_cached(spans: list[Span]) -> None:
     """Put a caveat on input counts that may include the cached tokens, which would count twice.
 
     Langfuse's total cannot show this, since it adds up whatever it is given. The sign is a writer
