@@ -60,9 +60,10 @@ def command(
       labkit record --out run.jsonl -- codex
       labkit record --out run.jsonl --upstream https://api.anthropic.com
 
-    labkit runs the command as its HTTPS proxy, also records any base URL that you have set, and
-    exits with the command's status. Each call goes where the command sent it. With --upstream,
-    labkit prints a base URL to give to any client, and records until you press Ctrl-C.
+    labkit runs the command, and records its calls through a local HTTPS proxy. That includes calls
+    to any base URL that you have set. Each call still goes where the command sent it, and labkit
+    exits with the command's status. With --upstream, labkit prints a base URL to give to any
+    client, and records until you press Ctrl-C.
 
     Keys are masked in the recording, and only you can read it.
     """

@@ -152,7 +152,9 @@ def _closing(
     said = []
     if len(alone.columns) > 1:
         total = cash_and_plan(_one_figure(row, "cash"), _one_figure(row, "plan"))
-        said.append(f"These changes overlap, so together they would have saved {total}.")
+        said.append(
+            f"The savings overlap, so they do not add up. Together, the changes would have saved {total}."
+        )
     if (days := _days(billed, period)) >= ENOUGH_DAYS:
         dated = saved.where(billed["time"].notna(), 0)
         row["usd_a_month"] = dated.sum() * 30 / days
@@ -160,7 +162,7 @@ def _closing(
         cash, plan = _one_figure(month, "cash"), _one_figure(month, "plan")
         if not said or days not in range(28, 32):  # else it would repeat the figure
             total = f"{cash} in money" if cash and plan else cash_and_plan(cash, plan)
-            said.append(f"At the pace of these {days:,} days, a month would save {total}.")
+            said.append(f"At the pace of these {days:,} days, you would save {total} each month.")
     people = saved.groupby(billed["user"]).sum().sort_values(ascending=False)
     people = people.rename(lambda person: guard.named(person, "user"))
     if len(people) > 1:

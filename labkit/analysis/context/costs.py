@@ -212,11 +212,13 @@ def context_summary(pieces: pd.DataFrame) -> str:
         return "None of these calls has a price, so their messages have sizes but no cost."
     kinds = pieces.groupby("kind")["usd"].sum()
     hidden = kinds.pop("unseen") if "unseen" in kinds else 0
+    kinds = kinds[kinds > 0].nlargest(2)
     largest = [
         f"{value_label('kind_in_a_sentence', str(kind))} ({dollars(usd)}, {percent(usd / total)})"
-        for kind, usd in kinds[kinds > 0].nlargest(2).items()
+        for kind, usd in kinds.items()
     ]
-    sentences = [f"The bill paid most for {', then for '.join(largest)}."] if largest else []
+    opening = "Of the text in the log, the bill" if hidden > kinds.min() else "The bill"
+    sentences = [f"{opening} paid most for {', then for '.join(largest)}."] if largest else []
     for top in totals_by(pieces, ["tool"]).dropna(subset=["tool", "usd"]).head(1).itertuples():
         sentences.append(f"The most expensive tool was `{top.tool}` ({dollars(top.usd)}).")
     if hidden >= 0.01 * total:

@@ -89,7 +89,8 @@ class Step:
             cached = f" ({percent(call.hit_rate)} cached)" if call.hit_rate is not None else ""
             facts.append(f"{rounded(call.input)} tokens in{cached}")
         if call.output:
-            facts.append(f"{rounded(call.output)} out")
+            reasoning = f" ({rounded(call.reasoning)} reasoning)" if call.reasoning else ""
+            facts.append(f"{rounded(call.output)} out{reasoning}")
         return [*facts, cost_of(call.usd)]
 
 

@@ -150,5 +150,5 @@ def _prepare(conversation: Conversation, protocol: str, dialect: Dialect) -> Non
     _TARGETS[protocol].arrange(conversation, dialect)
     if conversation.model is None and protocol != "gemini":
         conversation.model = NO_MODEL
-        reason = "the request names no model: pass `model=`"
+        reason = "the request does not name its model; give one to `labkit.convert` as `model=`"
         conversation.losses.append(Loss("model", reason, "added"))

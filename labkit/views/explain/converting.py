@@ -152,7 +152,7 @@ def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[s
         basis += f". labkit rescales your counts for that, by {now / was - 1:+.0%} in all, but"
     else:
         basis += ", so"
-    basis += " the estimate may be off by 15%."
+    basis += " the estimated cost may be off by 15%."
     both = billed["usd"].notna() & moved["usd"].notna()
     before, after = billed["usd"][both].sum(), moved["usd"][both].sum()
     cost = f"On {name}, these calls would cost about "
@@ -161,7 +161,7 @@ def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[s
     if plan := billed["usd"][both & billed["subscription"].fillna(False)].sum():
         basis += f" Of today's {dollars(before)}, a subscription covers {dollars(plan)}."
     if left_out := (billed["usd"].isna() & (moved["usd"] > 0)).sum():
-        basis += f" Both figures leave out {count(left_out, 'call')} with no price today."
+        basis += f" The comparison leaves out {count(left_out, 'call')} with no price today."
     change = f"{percent(abs(after / before - 1))} {'more' if after > before else 'less'}"
     return f"{cost}{dollars(after)} instead of {dollars(before)}, which is {change}.", basis
 

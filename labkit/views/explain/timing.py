@@ -47,7 +47,8 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     if 0 < (timed := table["duration"].count()) < 0.9 * len(table):
         words += f" Only {timed:,} of the {len(table):,} calls have a time."
     for wait in guarded(longest_wait)(turns).itertuples():
-        words += " Clear waits for a person are not counted; the longest was {waited}."
+        words += " Time that was spent waiting for a person is left out, the longest wait being "
+        words += "{waited}."
         values["waited"] = duration(wait.seconds)
     page.answer(words, n=len(found), lost=duration(found["excess"].sum()), **values)
     page.headline(slow_turns=len(found), median_ttft=table["ttft"].median())

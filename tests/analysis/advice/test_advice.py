@@ -168,7 +168,7 @@ def test_ten_days_of_two_people_give_a_month_and_each_ones_share(tmp_path):
     assert last["usd_by_person"] == {"ann": millionths(54_000), "bob": millionths(27_000)}
     assert last["usd_a_month"] == millionths(81_000 * 30 / 10)
     assert (
-        "a month would save up to $0.24" in last["why"]
+        "you would save up to $0.24 each month" in last["why"]
         and "ann $0.054 and bob $0.027" in last["why"]
     )
 
