@@ -154,15 +154,15 @@ def prefill(request: Request, behaviour: str) -> None:
 def cache_markers(request: Request, behaviour: str) -> None:
     """Remove, limit or add cache breakpoints."""
     blocks = list(_cacheable_blocks(request))
-    markers = [field for block in blocks if (field := block["cache_control"])]
+    breakpoints = [field for block in blocks if (field := block["cache_control"])]
     if behaviour == "strip":
-        markers += [block["prompt_cache_breakpoint"] for block in blocks]
+        breakpoints += [block["prompt_cache_breakpoint"] for block in blocks]
     if behaviour in ("strip", "breakpoints"):
-        for marker in markers:
-            marker.remove_unused("the provider needs no cache breakpoints")
-    elif markers:
-        for marker in markers[:-MAX_BREAKPOINTS]:
-            marker.remove("a request has at most four cache breakpoints")
+        for field in breakpoints:
+            field.remove_unused("the provider needs no cache breakpoints")
+    elif breakpoints:
+        for field in breakpoints[:-MAX_BREAKPOINTS]:
+            field.remove("a request has at most four cache breakpoints")
     elif behaviour == "place" and request.protocol != "responses":
         _add_breakpoints(request)
 

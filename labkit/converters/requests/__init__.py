@@ -6,7 +6,8 @@
 4. `templates` writes the JSON.
 5. `dialects` makes the changes that the provider needs.
 
-Each step adds what it had to drop or alter to the list of losses.
+Whatever a step has to drop or alter, it reports on the node concerned. All the nodes of a request
+share one list of losses.
 """
 
 import json

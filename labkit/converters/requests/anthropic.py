@@ -85,14 +85,14 @@ def _restrict(node: Node, field: str) -> None:
 
 def _cache_breakpoints(conversation: Conversation) -> None:
     for result in conversation.nodes(ToolResult):
-        for part in result.parts:  # the marker belongs on the result, not inside it
+        for part in result.parts:  # the breakpoint belongs on the result, not inside it
             if (part.cache or part.breakpoint) and not result.cache:
                 result.cache, part.cache = part.cache or {"type": "ephemeral"}, None
                 result.paths["cache"] = part.path("cache")
     for node in conversation.nodes(Cacheable):
         if node.breakpoint:
             node.cache = node.cache or {"type": "ephemeral"}
-            node.drop("breakpoint", reason="it becomes a marker that lasts five minutes")
+            node.drop("breakpoint", reason="it becomes a breakpoint that lasts five minutes")
     marked = [node for node in conversation.walk() if getattr(node, "cache", None)]
     for node in marked[:-MAX_BREAKPOINTS]:
         node.drop("cache", reason="a request has at most four cache breakpoints")
