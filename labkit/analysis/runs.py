@@ -49,7 +49,7 @@ def compare_runs(billed: Calls) -> pd.DataFrame:
     turns = thread_calls(billed_of(billed)).turns
     prompt = turns["input"].astype(float).where(turns["turn"].notna())
     counted, streamed = turns["reasoning"].astype(float), turns["thinking_time"]
-    rows = turns.assign(
+    rows = turns[["time", "input", "usd", "usd_output", "usd_no_cache"]].assign(
         calls=calls_in(turns),
         unpriced=left_out(turns),
         prompt=prompt,
@@ -59,11 +59,11 @@ def compare_runs(billed: Calls) -> pd.DataFrame:
     # A source that never counts reasoning apart cannot show that there was none.
     rows["thought"] = rows["thought"].where(counted.notna() | streamed.notna())
     runs = rows.sort_values("time", kind="stable").groupby(group_keys(turns, "session"))
-    money = runs[["input", "prompt", "largest", "usd", "usd_output", "usd_no_cache"]]
+    summed = runs[["input", "prompt", "largest", "usd", "usd_output", "usd_no_cache"]]
     table = runs.agg(
         turns=("calls", "sum"), thinking=("thought", "max"), unpriced=("unpriced", "sum")
     )
-    table = table.join(money.sum(min_count=1).astype(float))
+    table = table.join(summed.sum(min_count=1).astype(float))
     table["resent"] = table.pop("prompt") / table.pop("largest").replace(0, float("nan"))
     table.insert(4, "last_prompt", runs["prompt"].last())
     table["overestimate"] = table["usd_no_cache"] / table["usd"]

@@ -53,21 +53,21 @@ def command(
         echo_problems(before.problems)
         recorder = Recorder(out) if out else None
         folder = context.with_resource(TemporaryDirectory())
-        faults, blocked = run_gated(program, before, run := f"{folder}/this-run.jsonl")
+        reasons, blocked = run_gated(program, before, run := f"{folder}/this-run.jsonl")
         if recorder:
             with Path(run).open("rb") as lines:
                 recorder.append(lines)
-        sides = None if faults else sides_of(before, load(run, warn=False), **prices)
+        sides = None if reasons else sides_of(before, load(run, warn=False), **prices)
     except LabkitError as error:
-        faults, blocked, sides = [str(error)], [], None
+        reasons, blocked, sides = [str(error)], [], None
     if sides is None:
-        echo_sentence(f"FAIL: {'; '.join(faults)}.", style)
+        echo_sentence(f"FAIL: {'; '.join(reasons)}.", style)
     else:
         table = comparison(*sides)
-        faults = list(breaches(table, {"usd": 0.1} | limits))
-        verdict = f"FAIL: {'; '.join(faults)}." if faults else f"PASS: {in_words(table, 'usd')}."
+        reasons = list(breaches(table, {"usd": 0.1} | limits))
+        verdict = f"FAIL: {'; '.join(reasons)}." if reasons else f"PASS: {in_words(table, 'usd')}."
         echo_sentence(verdict, style)
         echo_comparison(table.dropna(subset="after").assign(verdict=None), *sides, style)
     if blocked:
         echo_sentence(f"The gate blocked the command's requests to {', '.join(blocked)}.", style)
-    sys.exit(bool(faults))
+    sys.exit(bool(reasons))

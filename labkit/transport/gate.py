@@ -42,7 +42,7 @@ class _Gate(Transparent):
         )
         self.unanswered_calls = 0
         self.blocked: set[str] = set()
-        self.seen_at: set[str] = set()  # the blocked hosts whose requests could be read
+        self.readable: set[str] = set()  # the blocked hosts whose requests could be read
         self.model_hosts: set[str] = set()  # those that were asked for a model
 
     def _note(self, call: Call) -> None:
@@ -57,7 +57,7 @@ class _Gate(Transparent):
         return None
 
     def origin(self, exchange: Exchange) -> str:
-        as_base_url = "" if Server.is_stranger(self, exchange) else self.url
+        as_base_url = "" if Server.is_from_a_web_page(self, exchange) else self.url
         return super().origin(exchange) or as_base_url
 
     def _is_replayed(self, url: httpx.URL) -> bool:
@@ -76,7 +76,7 @@ class _Gate(Transparent):
             await self.relay(exchange, url, provider_for(str(url)) or self.provider, store=replayed)
         else:
             self.blocked.add(url.host)
-            self.seen_at.add(url.host)
+            self.readable.add(url.host)
             if _asks_a_model(exchange, url) or (self.opens(url.host) and "/models" in url.path):
                 self.model_hosts.add(url.host)
             raise Refusal(403, f"the gate does not let the command reach {url.host}")
@@ -114,23 +114,23 @@ def run_gated(command: Sequence[str], good: Traffic, out: str) -> tuple[list[str
         pointed = {name: gate.url + urlsplit(to.url).path.rstrip("/") for name, to in urls.items()}
         status = gate.launch(command, pointed | _without_keys(), stdout=2)
 
-    faults = []
+    reasons = []
     if hosts := ", ".join(sorted(gate.model_hosts)):
-        faults.append(
+        reasons.append(
             f"the command tried to call a model at {hosts}, which is not in the recording"
         )
-    if hosts := ", ".join(sorted((gate.blocked - gate.seen_at) | gate.websockets)):
-        faults.append(f"the command connected to {hosts}, and labkit could not see what it asked")
+    if hosts := ", ".join(sorted((gate.blocked - gate.readable) | gate.websockets)):
+        reasons.append(f"the command connected to {hosts}, and labkit could not see what it asked")
     if status:
-        faults.append(f"the command failed with status {status}")
+        reasons.append(f"the command failed with status {status}")
     if gate.unanswered_calls:
         unanswered = count(gate.unanswered_calls, "call")
-        faults.append(f"the recording has no reply of the kind needed by {unanswered}")
+        reasons.append(f"the recording has no reply of the kind needed by {unanswered}")
     if gate.lost:
-        faults.append(f"{count(gate.lost, 'call')} could not be recorded")
-    if not (gate.model_calls or faults):
-        faults.append("no call arrived; the command must use HTTPS_PROXY or OPENAI_BASE_URL")
-    return faults, sorted(gate.blocked)
+        reasons.append(f"{count(gate.lost, 'call')} could not be recorded")
+    if not (gate.model_calls or reasons):
+        reasons.append("no call arrived; the command must use HTTPS_PROXY or OPENAI_BASE_URL")
+    return reasons, sorted(gate.blocked)
 
 
 def _without_keys() -> dict[str, str]:

@@ -55,7 +55,7 @@ def ceiling(scenario: Scenario, runs: int = 1) -> str:
 
 
 def verdicts(calls: Sequence[Call], findings: pd.DataFrame) -> pd.DataFrame:
-    """A row a quirk: observed, not observed or not tested. `findings` are those of `calls`."""
+    """Whether each quirk was observed, not observed or not tested, from the calls' `findings`."""
     steps = {call.label: call for call in calls}
     found = {
         (row.quirk, calls[row.exchange].label): _evidence(row) for row in findings.itertuples()

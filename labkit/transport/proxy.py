@@ -243,7 +243,7 @@ def _is_signed(headers: Headers) -> bool:
 
 
 def _cause(error: BaseException) -> str:
-    """In words that cannot hold a key, as the text of an HTTP library's error can."""
+    """Why a request failed, in our own words: the text of the error may quote a key."""
     if isinstance(error, httpx.ProxyError):
         return f"your proxy answered {str(error)[:3]}"
     cause: BaseException | None = error
@@ -259,7 +259,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _base_url(upstream: str) -> httpx.URL:
-    """The messages never repeat the URL, which may hold a key."""
+    """The upstream as a URL. The errors never repeat it, since it may hold a key."""
     if not (url := usable_url(upstream.strip())):
         raise LabkitError("the upstream must be an http or https URL: https://api.openai.com/v1")
     if url.userinfo:
@@ -280,13 +280,14 @@ def users_proxy(scheme: str, host: str = "") -> httpx.Proxy | None:
 
 
 def _end_to_end(headers: Collection[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The headers that a proxy passes on: not those that describe one connection."""
     named = ",".join(value for name, value in headers if name == "connection").lower()
     dropped = _HOP_BY_HOP | {name.strip() for name in named.split(",")}
     return [(name, value) for name, value in headers if name not in dropped]
 
 
 def _request_headers(received: Headers) -> Headers:
-    """The client's own, offering only those of its encodings that the recorder can read."""
+    """The client's headers, accepting only those of its encodings that the recorder can read."""
     headers = dict(_end_to_end(received.items()))
     if "accept-encoding" in headers and not _is_signed(headers):
         offers = [offer.strip() for offer in headers["accept-encoding"].split(",")]

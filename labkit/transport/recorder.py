@@ -44,7 +44,8 @@ class Recorder:
             if not _is_recording(file.read(2**16), gzipped=self._gzipped):
                 raise LabkitError(f"{path}: cannot append to it: it is not a labkit recording")
         if self._gzipped:
-            # A damaged member needs no mending, since the reader goes on at the next one.
+            # End a last line that lacks its newline. A damaged member is left as it is, since
+            # the reader goes on at the next one.
             with suppress(OSError, EOFError, zlib.error), gzip.open(self.path) as lines:
                 self.append(b"\n" for line in lines if not line.endswith(b"\n"))
 
@@ -61,7 +62,7 @@ class Recorder:
         for line in lines:
             data = gzip.compress(line, mtime=0) if self._gzipped else line
             with self._lock, open_private(self.path, "a+b", buffering=0) as file:
-                _append(file, data, mend=not self._gzipped)
+                _append(file, data, end_line=not self._gzipped)
 
 
 def _is_recording(head: bytes, *, gzipped: bool) -> bool:
@@ -76,12 +77,15 @@ def _is_recording(head: bytes, *, gzipped: bool) -> bool:
     return _MARK[1:] in head or _MARK.startswith(head.strip().partition(b"\n")[0])
 
 
-def _append(file: IO[bytes], data: bytes, *, mend: bool) -> None:
-    """All of `data` or, on a full disk, none: a torn call would take the next one with it."""
+def _append(file: IO[bytes], data: bytes, *, end_line: bool) -> None:
+    """Write all of `data` or, on a full disk, none: half a line would spoil the next one too.
+
+    With `end_line`, a last line that lacks its newline gets one first.
+    """
     if sys.platform != "win32":
         fcntl.flock(file, fcntl.LOCK_EX)  # other recorders may share the file
     size = file.seek(0, os.SEEK_END)
-    if mend and size and file.seek(size - 1) >= 0 and file.read(1) != b"\n":
+    if end_line and size and file.seek(size - 1) >= 0 and file.read(1) != b"\n":
         data = b"\n" + data
     try:
         while data:

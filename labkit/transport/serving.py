@@ -155,7 +155,10 @@ class Exchange(HTTPMessageDelegate):
 
 
 class Server(HTTPServerConnectionDelegate):
-    """Runs `answer` for each request, and cancels it as soon as its client goes away."""
+    """Runs `answer` for each request, and cancels it as soon as its client goes away.
+
+    `answer` may raise a `Refusal`, before it has begun the response.
+    """
 
     def __init__(self, port: int) -> None:
         self.port = port
@@ -239,7 +242,7 @@ class Server(HTTPServerConnectionDelegate):
             return
         try:
             try:
-                if self.is_stranger(exchange):
+                if self.is_from_a_web_page(exchange):
                     raise Refusal(403, "only programs on this machine may use this server")
                 if exchange.too_large and exchange.protocol:
                     raise Refusal(413, f"a request may hold at most {MAX_REQUEST:,} bytes")
@@ -253,7 +256,7 @@ class Server(HTTPServerConnectionDelegate):
             log.error("labkit: a request failed inside labkit: %s", type(error).__name__)
             exchange.cut()
 
-    def is_stranger(self, exchange: Exchange) -> bool:
+    def is_from_a_web_page(self, exchange: Exchange) -> bool:
         """Whether Host, Origin or Sec-Fetch-Site shows that a web page sent the request."""
         headers = exchange.headers
         if not LOOPBACK.fullmatch(headers.get("host", "localhost")):

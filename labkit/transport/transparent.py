@@ -53,9 +53,10 @@ _TLS_HANDSHAKE = b"\x16"
 
 
 class Transparent(Forwarder):
-    """`tunnelled` holds the hosts that were reached unread.
+    """An HTTPS proxy that records the calls to the known providers and to `hosts`.
 
-    `own_ports` are those of our other servers, which record for themselves.
+    `tunnelled` holds the hosts that were reached without being read. `own_ports` are those of our
+    other servers, which record for themselves.
     """
 
     def __init__(self, out: str, hosts: Iterable[str], **options: Any) -> None:
@@ -76,7 +77,7 @@ class Transparent(Forwarder):
         self, command: Sequence[str], variables: Mapping[str, str], stdout: int | None = None
     ) -> int:
         """Run a command with `variables` and with this as its proxy, and return its exit status."""
-        logging.getLogger("tornado.general").setLevel(logging.ERROR)  # `_open` says it better
+        logging.getLogger("tornado.general").setLevel(logging.ERROR)  # `_open` reports TLS errors
         routes = self.routes()
         ours = self._authority.cert_pem.bytes().decode()
         self.transport(httpx.URL(self.url))  # now, or the first call is timed with its imports
@@ -102,6 +103,7 @@ class Transparent(Forwarder):
         return routes
 
     def opens(self, host: str) -> bool:
+        """Whether connections to this host are decrypted and recorded."""
         listed = _MODELS.search(host) if _CLOUD.search(host) else provider_for(f"//{host}")
         other = any(f".{host}".endswith(f".{known}") for known in _OTHER_HOSTS)
         return bool(listed) or other or host in self._hosts
@@ -117,13 +119,16 @@ class Transparent(Forwarder):
         super().store(flight)
 
     def _would_hide(self, entry: str) -> bool:
-        """Whether a NO_PROXY entry covers a host to record. We then go round the proxy for it."""
+        """Whether a NO_PROXY entry covers a host to record, so that the command must not get it.
+
+        labkit itself still obeys the entry, and reaches that host without the user's proxy.
+        """
         name = re.sub(r"^\*?\.|(?<!:):\d+$", "", entry.lower())
         hosts = self._hosts.union(_OTHER_HOSTS, *(row.hosts for row in load_providers().values()))
         covered = (host for host in hosts if proxy_bypass_environment(host, {"no": name}))
         return self.opens(name) or any(covered)
 
-    def is_stranger(self, exchange: Exchange) -> bool:
+    def is_from_a_web_page(self, exchange: Exchange) -> bool:
         """A web page can send only a bare path, which has no destination here."""
         return exchange.target.startswith("/") and not self.origin(exchange)
 
@@ -187,6 +192,7 @@ class Transparent(Forwarder):
     async def _dial(
         self, url: httpx.URL, target: str
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Connect to a host, through the user's proxy if there is one."""
         if not (proxy := self.proxy_for(url)):
             return await asyncio.open_connection(url.host, url.port or 443)
         secure = self.verify if proxy.url.scheme == "https" else None
@@ -205,7 +211,7 @@ class Transparent(Forwarder):
 
 
 def _host(text: str) -> str:
-    """Of a name, or of a base URL that was pasted whole."""
+    """The host that `--host` names, which may be given as a whole base URL."""
     url = usable_url(text.strip() if "://" in text else f"https://{text.strip()}")
     if not url or not re.fullmatch(r"[\w.:-]+", url.host):
         raise LabkitError("--host takes one host's whole name, such as gateway.example.com")
@@ -243,7 +249,7 @@ async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 def _usual_roots() -> set[str]:
-    """certifi's and the system's."""
+    """The root certificates of certifi and of the system."""
     loaded = ssl.create_default_context().get_ca_certs(binary_form=True)
     listed = _certificates(certifi.where()) | _certificates(ssl.get_default_verify_paths().capath)
     return listed | {ssl.DER_cert_to_PEM_cert(root).strip() for root in loaded}
@@ -257,7 +263,7 @@ def _own_roots() -> dict[str, set[str]]:
 
 
 def _certificates(path: str | None) -> set[str]:
-    """Those in a file or a folder, without any key that lies beside them."""
+    """The certificates in a file or a folder, without any private key that is stored there."""
     found = set()
     for file in [Path(path), *Path(path).glob("*")] if path else []:
         with suppress(OSError):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 from click.testing import CliRunner
-from transport.canned import ASK, CHAT, KEY, call, chat_stream, chat_whole
+from transport.canned import ASK, CHAT, KEY, call, chat_stream, chat_whole, eventually
 
 import labkit
 from labkit.cli import main
@@ -70,3 +70,13 @@ def test_replay_serves_a_file_with_faults_and_ends_on_a_signal(tmp_path):
 def test_unusable_arguments_are_named(arguments, message):
     result = CliRunner().invoke(main, arguments.split())
     assert result.exit_code == 1 and message in result.output
+
+
+def test_ctrl_c_stops_every_copy_of_a_bench(tmp_path):
+    with labkit.Replay([call(chat_stream("Hi"))], faults="hang", repeat=True) as server:
+        options = ["--concurrency", "3", "--warmup", "0", "--yes", "--out", tmp_path]
+        with running("bench", "loop-frozen", server.url, *options) as (process, _):
+            eventually(lambda: server.requests == 3, seconds=120)
+            process.send_signal(signal.SIGINT)
+            printed, _ = process.communicate(timeout=60)
+    assert process.returncode == 1 and "Traceback" not in printed

@@ -78,11 +78,14 @@ def _grown(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 
 def _text(old: Threads, new: Threads) -> pd.DataFrame:
-    """Of the first requests or, against a replay, of any two that got the same reply."""
+    """The first text that differs between the first requests of the two sides.
+
+    Against a replay, any two requests that got the same reply are compared.
+    """
     olds, news = ([side.prompts[row] for row in sorted(side.prompts)] for side in (old, new))
-    twins = {prompt.reply_id: prompt for prompt in reversed(olds) if prompt.reply_id}
-    pairs = [(twins[p.reply_id], p) for p in news if p.reply_id in twins]
-    if not pairs or len(twins) < sum(bool(prompt.reply_id) for prompt in olds):
+    by_reply = {prompt.reply_id: prompt for prompt in reversed(olds) if prompt.reply_id}
+    pairs = [(by_reply[p.reply_id], p) for p in news if p.reply_id in by_reply]
+    if not pairs or len(by_reply) < sum(bool(prompt.reply_id) for prompt in olds):
         pairs = list(zip(olds[:1], news[:1], strict=False))
     models = (("model", a.model, b.model) for a, b in pairs if a.model != b.model)
     rows = islice(chain(chain.from_iterable(starmap(_differences, pairs)), models), 1)

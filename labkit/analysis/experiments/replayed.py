@@ -41,30 +41,31 @@ def _with_prompts(threads: Threads) -> pd.DataFrame:
 
 
 def _as_requested(threads: Threads, known: pd.DataFrame, rates: pd.Series) -> Threads:
-    """A borrowed reply gets its own request's model, tier and size.
+    """Give a reply that was recorded for another request the model, tier and size of its new one.
 
-    Its twin is the `known` call that it was recorded for. `rates` are tokens an estimated token.
+    Its original is the `known` call that it was recorded for. `rates` gives, for each model, the
+    counted tokens for each token that we estimate.
     """
     turns, keys = _with_prompts(threads), ["response_id", "input"]
-    twin = turns[keys].merge(known.drop_duplicates(keys), how="left")
-    stale, asked = has_caveat(turns, "replayed_for_another"), turns["requested_model"]
+    original = turns[keys].merge(known.drop_duplicates(keys), how="left")
+    borrowed, asked = has_caveat(turns, "replayed_for_another"), turns["requested_model"]
     answering = known.groupby("requested_model")["model"].first()  # an alias has a dated name
     would_answer = asked.map(answering).astype("str").fillna(asked)
-    model = models_of(turns).mask(stale & asked.notna(), would_answer)
-    provider = turns["provider"].fillna(twin["provider"])
+    model = models_of(turns).mask(borrowed & asked.notna(), would_answer)
+    provider = turns["provider"].fillna(original["provider"])
     new, old = (rules_table(provider, each)["tokeniser"] for each in (model, models_of(turns)))
-    rate = turns["model"].map(rates).astype(float).fillna(1).clip(upper=twin["rate"])
-    overhead = (turns["input"].astype(float) - rate * twin["estimate"]).fillna(0)
-    size = ((overhead + rate * turns["estimate"]) * new / old).where(stale, turns["input"])
+    rate = turns["model"].map(rates).astype(float).fillna(1).clip(upper=original["rate"])
+    overhead = (turns["input"].astype(float) - rate * original["estimate"]).fillna(0)
+    size = ((overhead + rate * turns["estimate"]) * new / old).where(borrowed, turns["input"])
     outputs = turns[["output", "reasoning"]].astype(float).mul(new / old, axis=0)
-    for row in turns.index[stale & turns["prompt"].notna() & twin["prompt"].notna()]:
-        now, then = turns.at[row, "prompt"], twin.at[row, "prompt"]
+    for row in turns.index[borrowed & turns["prompt"].notna() & original["prompt"].notna()]:
+        now, then = turns.at[row, "prompt"], original.at[row, "prompt"]
         for column, setting in (("tier", "service_tier"), ("speed", "speed")):
             if (value := now.settings.get(setting)) != then.settings.get(setting):
                 turns.at[row, column] = value and str(value)
         if _needs_another_reply(now, then):
             size[row] = outputs.loc[row] = None
-    host = turns["host"].mask(has_caveat(turns, "replayed"), twin["host"])
+    host = turns["host"].mask(has_caveat(turns, "replayed"), original["host"])
     turns = recount(turns, input=size.where(turns["input"].notna()), **outputs)
     turns = turns.assign(model=model, provider=provider, host=host)[threads.turns.columns]
     prompts = {row: replace(each, model=model[row]) for row, each in _with_fresh_ids(threads)}

@@ -1,4 +1,4 @@
-"""Each side of a comparison as one row a run."""
+"""Each side of a comparison as a table, with a row for each run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Side:
 
     threads: Threads  # with predicted counts, if either side ran against a replay
     billed: pd.DataFrame
-    runs: pd.DataFrame  # a column a metric, and `calls`
+    runs: pd.DataFrame  # with a column for each metric, and `calls`
     notes: dict[str, str]  # by metric
     calls: Calls
     prices: dict[str, Any]  # the options of `bill`
@@ -97,15 +97,17 @@ def _how_predicted(before: Threads, after: Threads) -> str:
 def _side(
     when: str, calls: Calls, threads: Threads, notes: dict[str, str], prices: dict[str, Any]
 ) -> Side:
-    stale = has_caveat(threads.turns, "replayed_for_another")
     billed = bill(threads.turns, **prices)
-    run = keys_of(billed, "session").fillna("")
-
-    def any_in_run(rows: pd.Series) -> pd.Series:
-        return rows.groupby(run).any()
-
-    unpriced = any_in_run(billed["usd"].isna() & (billed["price_basis"] != "failed"))
-    unknown = any_in_run(stale & (billed["input"].isna() | ("usd" not in notes)))
+    borrowed = has_caveat(billed, "replayed_for_another")
+    marked = billed.assign(
+        run=keys_of(billed, "session").fillna(""),
+        failed=billed["error"].notna(),
+        replayed=has_caveat(billed, "replayed"),
+        unpriced=billed["usd"].isna() & (billed["price_basis"] != "failed"),
+        unknown=borrowed & (billed["input"].isna() | ("usd" not in notes)),
+    )
+    by_run = marked.groupby("run")
+    unpriced, unknown = by_run["unpriced"].any(), by_run["unknown"].any()
     if unknown.any():
         notes["usd"] = _UNKNOWN
     elif unpriced.any():
@@ -115,23 +117,22 @@ def _side(
         )
     elif (billed["price_basis"] == "partial").any():
         notes.setdefault("usd", "Some calls are priced only in part, so the cost may be higher.")
-    failed = billed["error"].notna()
-    replayed = has_caveat(billed, "replayed").groupby(run).transform("any")
-    timed = timed_turns(billed.assign(run=run)[~failed & ~replayed])
-    runs = pd.DataFrame(
-        {
-            "usd": billed["usd"].groupby(run).sum().mask(unpriced),
-            "cache_hit": hit_rate(billed[INPUTS].groupby(run).sum(min_count=1)),
-            "failures": failed.groupby(run).mean(),
-            "calls": failed.groupby(run).size(),
-        }
-    ).join(timed.groupby("run")[[*TIMES, "uncached", "output", "itl"]].median())
-    runs.loc[unknown, ["usd", "cache_hit"]] = None
+    timed = timed_turns(marked[~marked["failed"] & ~by_run["replayed"].transform("any")])
+    runs = timed.groupby("run")[[*TIMES, "uncached", "output", "itl"]].median()
+    runs = runs.reindex(unknown.index).assign(
+        usd=by_run["usd"].sum().mask(unpriced | unknown),
+        cache_hit=hit_rate(by_run[INPUTS].sum(min_count=1)).mask(unknown),
+        failures=by_run["failed"].mean(),
+        calls=by_run.size(),
+    )
     return Side(threads, billed, runs, notes, calls, prices)
 
 
 def cost_causes(old: Side, new: Side) -> pd.DataFrame:
-    """The split is of sums, so the part that only more or fewer runs explain is taken out."""
+    """The change in the cost of one run, by cause.
+
+    `spend_change` compares sums, so the part that is due only to the number of runs is taken out.
+    """
     change = spend_change(old.billed, new.billed)
     usd, runs = change.causes["usd"].copy(), [max(1, len(side.runs)) for side in (old, new)]
     usd["call count"] -= change.usd_before * (runs[1] / runs[0] - 1)
