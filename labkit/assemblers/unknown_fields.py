@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -43,8 +44,8 @@ _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidate
 _TOKENS = _words("tokens? usage")
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
-# A quick test of JSON text for a key such as `usage`, `inputTokens` or `cost`.
-may_hold_usage = re.compile(rb'(?:oken|sage|ost|usd|Usd|USD|ollar|pend|harge)\w*+\\*"\s*:').search
+_keys_in = re.compile(rb'"([^"]*+)"\s*:').findall
+_has_paid_word = re.compile(rb"oken|sage|ost|usd|Usd|USD|ollar|pend|harge").search
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _NONZERO_TEXT = re.compile(r"\$?-?(?=[0.,]*[1-9])[\d,]*\.?\d+([eE][-+]?\d+)?").fullmatch
 
@@ -66,6 +67,11 @@ def _snake(path: str) -> str:
     return _WORD_START.sub("_", path.removesuffix("[]")).lower()
 
 
+def may_hold_usage(text: bytes) -> bool:
+    """A quick test of JSON text for a key such as `usage`, `inputTokens` or `cost`."""
+    return bool(_has_paid_word(b" ".join(set(_keys_in(text)))))
+
+
 def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
     """The paths of the usage objects in free-form data, or in JSON that a string holds.
 
@@ -83,15 +89,20 @@ def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
         if isinstance(value, list):
             pending += [(item, f"{path}[]") for item in value]
         elif isinstance(value, dict):
-            holder = path.rpartition(".")[2]
-            keys = (f"{holder}.{key}" for key, n in value.items() if n and _is_number(n))
-            named = (key for key in keys if key.endswith(_SIDES) or is_named_as_count(key))
-            counts = _snake(" ,".join(named))
-            has_tokens = _INPUT(counts) and _OUTPUT(counts) and _TOKENS(counts)
-            if has_tokens or (costs and _COST(counts)):
+            keys = tuple(key for key, n in value.items() if n and _is_number(n))
+            if keys and _are_usage(path.rpartition(".")[2], keys, costs):
                 found.append(path)
             pending += [(inner, f"{path}.{key}"[:MAX_PATH]) for key, inner in value.items()]
     return _shown(found)
+
+
+@lru_cache(maxsize=256)
+def _are_usage(holder: str, keys: tuple[str, ...], costs: bool) -> bool:
+    """Whether the keys of an object's numbers, and the key that holds it, show it to be usage."""
+    paths = (f"{holder}.{key}" for key in keys)
+    counts = _snake(" ,".join(p for p in paths if p.endswith(_SIDES) or is_named_as_count(p)))
+    has_tokens = _INPUT(counts) and _OUTPUT(counts) and _TOKENS(counts)
+    return bool(has_tokens or (costs and _COST(counts)))
 
 
 class Place:

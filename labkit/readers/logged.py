@@ -64,8 +64,10 @@ def unknown_message(kind: object) -> str:
 def bracket(call: Call, asked: datetime | None, answered: datetime | None) -> None:
     """Time a call by the line that prompted it and the last line of its answer."""
     seconds = elapsed(asked, answered)
-    known = seconds and seconds <= LONGEST_CALL
-    call.started, call.duration = (asked, seconds) if known else (answered or asked, None)
+    if seconds and seconds <= LONGEST_CALL:
+        call.started, call.duration = asked, seconds
+    else:
+        call.started, call.duration = answered or asked, None
 
 
 @lru_cache(maxsize=256)

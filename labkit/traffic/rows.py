@@ -1,10 +1,10 @@
 """A call as one row of the turns table, and a row as a call. Nothing here needs pandas."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from labkit.readers.tokens import estimate_prompt, estimate_tokens
 from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
 from labkit.traffic.timings import Timings, timings
 
-Row = tuple[Any, ...]
+Row = Sequence[Any]
 # A column that holds nothing may be left out, and one value may stand for all of its rows.
 Columns = dict[str, list[Any]]
 USAGE = Usage.__struct_fields__[:-2]  # without `passes` and `raw`
@@ -34,7 +34,7 @@ _DERIVED = (
 _SIZES = "output_chars input_estimate output_estimate has_request has_body"
 NAMES = [*_CALL, *_DERIVED.split(), *USAGE, "passes", *_SIZES.split(), *TIMES]
 
-_of_call = attrgetter(*_CALL)
+_of_call = itemgetter(*map(Call.__struct_fields__.index, _CALL))  # faster than by name
 _NO_USAGE = Usage()
 _NO_TEXT = None, None, False, False
 
@@ -46,8 +46,8 @@ def row_of(call: Call) -> Row:
     if "x-labkit-replay" in call.headers:
         usage = replace(usage)
         usage.add_caveat("replayed")
-    return (
-        *_of_call(call),
+    return [
+        *_of_call(astuple(call)),
         call.url and call.host,
         reply.model or call.model,
         call.model,
@@ -65,7 +65,7 @@ def row_of(call: Call) -> Row:
         msgspec.json.encode(usage.passes).decode() if usage.passes else None,
         *(_sizes(call, usage) if call.body or call.request else (call.output_chars, *_NO_TEXT)),
         *astuple(timings(call)),
-    )
+    ]
 
 
 def columns_of(rows: Iterable[Row]) -> Columns:

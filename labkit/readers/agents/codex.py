@@ -7,7 +7,7 @@ from operator import add, sub
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, field
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.codex_items import History, Tools
@@ -15,7 +15,7 @@ from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.fields import disjoint, text_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.logged import add_caveat, bracket, logged, parts_of, repo_of
+from labkit.readers.logged import add_caveat, bracket, logged_reply, parts_of, repo_of
 from labkit.records import Call, Part, Usage
 from labkit.records.call import UNLOGGED, ToolRun
 from labkit.records.jsontext import dig, string
@@ -101,6 +101,9 @@ class _Payload(Struct, gc=False):
     response_id: str | None = None
     thread_id: str | None = None
     model: str | None = None
+    # Of a turn's context.
+    cwd: Any = None
+    service_tier: Any = UNSET
 
 
 class _Line(Line, gc=False):
@@ -144,7 +147,7 @@ class _Rollout(Struct):
     calls: list[Call] = []
     meta: Json = {}
     opened: Json = {}  # the first header since the last count
-    context: Json = {}
+    context: _Payload | None = None  # of the turn
     labels: Json | None = None  # what those three give each call
     tier: str | None = None
     family: str | None = None  # the session that this one was forked from, or itself
@@ -186,8 +189,7 @@ class _Rollout(Struct):
             self.meta, self.opened, self.labels = self.meta or meta, self.opened or meta, None
             self.family = text_at(meta, "forked_from_id", _PARENT, "id")
         elif kind == "turn_context":
-            self.context, self.labels = line.whole("payload") or {}, None
-            self.tier = string(self.context.get("service_tier", self.tier))
+            self._add_context(payload)
         elif kind == "compacted":
             self.compacted, self.answer = True, _Answer()
         elif event == "thread_settings_applied":
@@ -198,6 +200,13 @@ class _Rollout(Struct):
             raise ValueError(
                 f"a line of the unknown type {kind!r} holds counts that are not billed"
             )
+
+    def _add_context(self, context: _Payload) -> None:
+        if not self.context or context.cwd != self.context.cwd:
+            self.labels = None
+        if context.service_tier is not UNSET:
+            self.tier = string(context.service_tier)
+        self.context = context
 
     def _add_tool_event(self, line: _Line, event: Json) -> None:
         """`event` is the payload with its text, where that is wanted."""
@@ -212,8 +221,7 @@ class _Rollout(Struct):
         """
         if self.answer.is_begun and self.context and not self.counts_come_first:
             call = self._call(None, None, None)
-            total = str(self.total).replace(" ", "")
-            self.uncounted[name := f"codex:{self.family}:{self.resets}:{total}"] += 1
+            self.uncounted[name := _call_id(f"{self.family}:{self.resets}", self.total)] += 1
             call.call_id = f"{name}:{self.uncounted[name]}:uncounted"
             self._tell(call)
         self.answer = _Answer()
@@ -253,7 +261,7 @@ class _Rollout(Struct):
         usage = record.usage.usage(dig(line.checked, "payload", "usage"))
         call, counts = self._call(usage, record.model, line.timestamp), record.usage.numbers()
         so_far, call.reply.id = (record.thread_token_usage or _NONE).numbers(), record.response_id
-        call.call_id = f"codex:{call.reply.id or line.timestamp}:{so_far}:{counts}".replace(" ", "")
+        call.call_id = _call_id(call.reply.id or line.timestamp, so_far, counts)
         self.recorded.append((counts, call))
         self._tell(call)
 
@@ -280,9 +288,9 @@ class _Rollout(Struct):
         before = self._lane_of(total, own) or (None if fell else self.total)
         grown = total if before is None else _less(total, before)
         step = own if last else grown
-        self.lanes = [*(lane for lane in self.lanes[-_LANES:] if lane is not before), total]
+        self.lanes = [lane for lane in self.lanes[-_LANES:] if lane is not before] + [total]
         self.total, self.resets = total, self.resets + fell
-        name = f"codex:{self.family or time}:{self.resets}:{total}:{step}".replace(" ", "")
+        name = _call_id(f"{self.family or time}:{self.resets}", total, step)
         recorded, self.recorded, is_inferred = self.recorded, [], False
         if recorded and recorded[-1][0] == step:
             recorded[-1][1].call_id = name  # the id that a replay without the record gives it
@@ -307,28 +315,30 @@ class _Rollout(Struct):
 
     def _lane_of(self, total: Numbers, last: Numbers) -> Numbers | None:
         """The running total to which the last call adds up to this one."""
-        before = max(0, total[0] - last[0]), max(0, total[3] - last[3])
-        for lane in [*reversed(self.lanes), [0] * 5]:
-            if (lane[0], lane[3]) == before:
+        prompt, output = max(0, total[0] - last[0]), max(0, total[3] - last[3])
+        for lane in reversed(self.lanes):
+            if lane[0] == prompt and lane[3] == output:
                 return lane
-        return None
+        return None if prompt or output else [0] * 5
 
     def _call(self, usage: Usage | None, model: str | None, time: datetime | None) -> Call:
         answer, self.answer = self.answer, _Answer()
-        self.labels = self.labels or _labels(self.meta, self.context)
+        context = self.context or _Payload()
+        self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
             usage.tier = self.tier
-        call = logged(model or self.context.get("model"), usage, **self.labels)
+        reply = logged_reply(model or context.model or None, usage)
+        call = Call(origin="logged", model=reply.model, reply=reply, **self.labels)
         call.subscription, call.tool_call_count = self.subscription, answer.tool_calls
-        call.reply.parts, call.tool_runs = tuple(answer.parts), tuple(answer.runs)
+        reply.parts, call.tool_runs = tuple(answer.parts), tuple(answer.runs)
         bracket(call, answer.asked, answer.answered if answer.is_begun else time)
         self.calls.append(call)
         return call
 
 
-def _labels(meta: Json, context: Json) -> Json:
+def _labels(meta: Json, folder: str | None) -> Json:
     spawned = dig(meta, "source", "subagent")
-    project = text_at(meta, "cwd") or text_at(context, "cwd")
+    project = text_at(meta, "cwd") or folder
     role = text_at(meta, "source.subagent.thread_spawn.agent_role", "agent_role")
     role = role or string(spawned) or text_at(spawned, "other")
     return {
@@ -342,12 +352,19 @@ def _labels(meta: Json, context: Json) -> Json:
     }
 
 
+def _call_id(name: object, *counts: Numbers) -> str:
+    lists = b":".join(map(msgspec.json.encode, counts)).decode()
+    return f"codex:{name}:{lists}".replace(" ", "")
+
+
 def _from_numbers(numbers: Numbers) -> TokenUsage:
     prompt, cached, written, *output = numbers
     return TokenUsage(prompt, cached, written or None, *output)
 
 
 def _less(counts: Numbers, others: Numbers) -> Numbers:
+    if counts == others:
+        return [0] * 5
     left = list(map(sub, counts, others))
     return left if min(left) >= 0 else [max(count, 0) for count in left]
 

@@ -39,6 +39,7 @@ _USAGE = KnownFields(
     "input output cacheRead cacheWrite cacheWrite1h reasoning totalTokens",
     "cost cost.* turns contextTokens cacheWrite5m reasoningTokens",
 )
+_encode = msgspec.json.encode  # it writes a float as `str` does, in a quarter of the time
 _is_total = re.compile("(?i)total|^(usage|cost|tokens)").search
 
 
@@ -263,13 +264,14 @@ class _Session(Struct):
             model=model,
             reply=logged_reply(model, usage, reason or None, error),
             provider=message.provider or None,
-            # A fork copies entries with their ids and times. An id alone is too short to be unique.
-            call_id=f"pi:{entry.id}:{written.timestamp()}:{prompt}" if written else None,
             session=self.session,
             agent=agent,
             project=self.project,
             repo=repo_of(self.project),
         )
+        if written:
+            # A fork copies entries with their ids and times. An id alone is too short to be unique.
+            call.call_id = f"pi:{entry.id}:{_encode(written.timestamp()).decode()}:{prompt}"
         call.reply.id = message.responseId or None
         bracket(call, moment(message.timestamp), written)
         self.calls.append(call)
