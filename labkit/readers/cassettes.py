@@ -6,7 +6,7 @@ from typing import Any
 
 from labkit.readers.fields import text_at, time_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.http import bytes_of, captured, if_billable, settled
+from labkit.readers.http import bytes_of, captured, counted_calls, if_billable
 from labkit.records import Call
 from labkit.records.jsontext import string
 
@@ -43,7 +43,7 @@ def read(file: File) -> Iterator[Call]:
         return iter(())
 
     found = documents(file) if is_yaml(file.head) else file.records()
-    yield from settled(file, file.each(cassette, found))
+    yield from counted_calls(file, file.each(cassette, found))
     if others:
         reason = f"{others:,} entries have no HTTP request, as those of sockets and gRPC do not"
         file.problems.append((None, f"{reason}; they are not read"))

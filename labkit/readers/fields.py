@@ -103,7 +103,7 @@ def finish_of(word: str | None) -> Finish:
     return _FINISHES.get((word or "").lower().replace("_", "").replace("-", ""), "unknown")
 
 
-def disjoint(usage: Usage, stated: int | None = None) -> Usage:
+def separate_cached(usage: Usage, stated: int | None = None) -> Usage:
     """Take the cached tokens out of an input count, unless the sizes show them to be outside.
 
     `stated` is the writer's own total, which also shows reasoning that is outside the output.

@@ -16,7 +16,7 @@ import msgspec
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers import archives, packed
-from labkit.readers.limits import MAX_RECORD, MIB, Refusal, crowding
+from labkit.readers.limits import MAX_RECORD, MIB, Refusal, exceeded_limit
 from labkit.readers.pages import Page
 from labkit.records.jsontext import UNDECODABLE, dumps, loads, mend
 
@@ -175,7 +175,7 @@ class File:
                 kept.write(piece)
             piece = b"" if piece.endswith(b"\n") else stream.readline(MIB)
         excess = f"over the limit of {MAX_RECORD // MIB} MiB" if size > MAX_RECORD else None
-        if not (excess := excess or crowding(kept.getvalue())):
+        if not (excess := excess or exceeded_limit(kept.getvalue())):
             return kept.getvalue()
         self.problems.append((number, f"the line is {excess}"))
         return b"\n"
@@ -258,7 +258,7 @@ class File:
     def _documents(self) -> list[Any]:
         opening = _OPENING.search(self.head)
         content = self.read()
-        if excess := crowding(content):
+        if excess := exceeded_limit(content):
             raise Refusal(f"the document is {excess}")
         text, values = content.decode(errors="replace"), []
         del content

@@ -12,7 +12,7 @@ from labkit.readers import agents, archives, body, cassettes, har, otlp, recordi
 from labkit.readers.agents import opencode
 from labkit.readers.file import NO_CALL, UNREAD, File, Json, Problem, Refusal
 from labkit.readers.held import read_once
-from labkit.readers.http import decompress, settled
+from labkit.readers.http import counted_calls, decompress
 from labkit.readers.logs import (
     batches,
     claude_tap,
@@ -55,15 +55,15 @@ _FOREIGN = {
 def read(file: File, columns: dict[str, str] | None = None) -> Iterator[Call]:
     """The file's calls, in order. Raises Refusal when it is in no known format."""
     name, calls = _choose(file, columns)
-    strangers: list[Problem] = []
+    other_logs: list[Problem] = []
 
     def is_own(record: Json) -> bool:
         """An agent's reader passes over lines that it does not know, which may be another log's."""
-        if strangers or READERS[name].matches(record):
+        if other_logs or READERS[name].matches(record):
             return True
-        if other := _claimant(record, _LOGS):
+        if other := _format_of(record, _LOGS):
             reason = f"{other} records start here, among {name} ones; give each its own file"
-            strangers.append((file.line, reason))
+            other_logs.append((file.line, reason))
         return False
 
     if name in _AGENTS:
@@ -74,11 +74,11 @@ def read(file: File, columns: dict[str, str] | None = None) -> Iterator[Call]:
         yield call
     if call is None and not file.problems and _holds_data(file, name):
         file.problems.append((None, NO_CALL if name in _CAPTURES else f"as {name}, {NO_CALL}"))
-    if strangers:
-        file.problems[:] = [p for p in file.problems if not p[1].startswith(UNREAD)] + strangers
+    if other_logs:
+        file.problems[:] = [p for p in file.problems if not p[1].startswith(UNREAD)] + other_logs
 
 
-def _claimant(record: Json, names: Iterable[str]) -> str | None:
+def _format_of(record: Json, names: Iterable[str]) -> str | None:
     if recording.matches(record):
         return "recording"
     return next((name for name in names if READERS[name].matches(record)), None)
@@ -116,7 +116,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
             return "table", exports.read(file, columns)
     is_json = re.search(rb'(?m)^\s*[\[{]\s*(["{\[\]}]|$)', file.head[:4096])
     for record in file.sample() if is_json else ():
-        if (name := _claimant(record, READERS)) == "recording":
+        if (name := _format_of(record, READERS)) == "recording":
             return name, read_once(file, _recorded)
         if name:
             file.known = getattr(READERS[name], "KNOWN", None)
@@ -134,4 +134,4 @@ def _recorded(file: File) -> Iterator[Call]:
         call = without_credentials(call) if packed else call  # the recorder could not look inside
         return [call] if interpret(call) or call.kind != "generation" else []
 
-    return settled(file, file.each(calls, file.records(_RAW)))
+    return counted_calls(file, file.each(calls, file.records(_RAW)))

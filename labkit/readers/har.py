@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from labkit.readers.fields import amount, objects_at, time_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.http import bytes_of, captured, if_billable, settled, socket_calls
+from labkit.readers.http import bytes_of, captured, counted_calls, if_billable, socket_calls
 from labkit.records import Call, Origin
 from labkit.records.jsontext import dig, loads, objects, string
 
@@ -19,7 +19,7 @@ def read(file: File) -> Iterator[Call]:
         origin: Origin = "constructed" if made_up else "recorded"
         return file.entries(lambda entry: _calls(entry, origin), record["log"]["entries"])
 
-    return settled(file, file.each(archive, file.records()))
+    return counted_calls(file, file.each(archive, file.records()))
 
 
 def _calls(entry: Json, origin: Origin) -> Iterator[Call]:

@@ -153,7 +153,7 @@ def _lines(events: list[Json]) -> bytes:
     return b"".join((bytes_of(event) or b"") + b"\n" for event in events)
 
 
-def settled(file: File, calls: Iterable[Call]) -> Iterator[Call]:
+def counted_calls(file: File, calls: Iterable[Call]) -> Iterator[Call]:
     """The calls in order, each counted once. Counts from unknown endpoints become problems."""
     return _with_results(_from_known_endpoints(file, calls))
 

@@ -17,7 +17,7 @@ def check_expansion(unpacked: int, packed: int) -> None:
         raise Refusal(f"it expands more than {MAX_EXPANSION} times; if that is right, unpack it")
 
 
-def crowding(text: bytes) -> str | None:
+def exceeded_limit(text: bytes) -> str | None:
     """The limit that JSON text is over, if any. Parsed, `{},` takes 25 times its size."""
     if len(text) <= MAX_CONTAINERS:
         return None

@@ -61,7 +61,7 @@ def unknown_message(kind: object) -> str:
     return f"a message stands on a line of the unknown type {kind!r}, and is not read"
 
 
-def bracket(call: Call, asked: datetime | None, answered: datetime | None) -> None:
+def set_times(call: Call, asked: datetime | None, answered: datetime | None) -> None:
     """Time a call by the line that prompted it and the last line of its answer."""
     seconds = elapsed(asked, answered)
     if seconds and seconds <= LONGEST_CALL:

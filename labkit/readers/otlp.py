@@ -11,7 +11,15 @@ from msgspec import convert
 from labkit.assemblers.errors import RETRYABLE, classify
 from labkit.assemblers.usage import total
 from labkit.readers import genai_names, otlp_events
-from labkit.readers.fields import amount, disjoint, elapsed, finish_of, objects_at, text_at, tokens
+from labkit.readers.fields import (
+    amount,
+    elapsed,
+    finish_of,
+    objects_at,
+    separate_cached,
+    text_at,
+    tokens,
+)
 from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import tool_call
 from labkit.readers.logs.cells import flattened
@@ -148,8 +156,10 @@ def _span(entry: Entry) -> Iterator[_Span]:
         span.call = _exported_call(span)
     elif span.role != "other" and "labkit.span" not in given:  # ours only repeat their attempts
         span.call = _call(span)
-        if span.call:
-            span.call.reply.add_unread(span.unread)
+    if call := span.call:
+        call.reply.add_unread(span.unread)
+        call.started = facts["start"] if facts["start"] > EPOCH else None
+        call.duration = elapsed(facts["start"], facts["end"]) or None
     yield span
 
 
@@ -165,11 +175,6 @@ def _in_genai_names(given: Json, kind: str) -> Json:
         flat.setdefault("error.type", str(flat.get("status_code") or "error"))
     operation = {"llm_request": "chat", "tool": "execute_tool"}.get(kind)
     return {"gen_ai.operation.name": operation} | flat
-
-
-def _timed(facts: Json, **fields: Any) -> Call:
-    start = facts["start"] if facts["start"] > EPOCH else None
-    return Call(started=start, duration=elapsed(facts["start"], facts["end"]) or None, **fields)
 
 
 def _call(span: _Span) -> Call | None:
@@ -205,14 +210,13 @@ def _call(span: _Span) -> Call | None:
         ),
         finish="error" if error else finish_of(reason and reason.strip("[]\"' ")),
         raw_finish=reason,
-        usage=disjoint(usage, tokens(facts, "total")) if counted else None,
+        usage=separate_cached(usage, tokens(facts, "total")) if counted else None,
         error=error,
         streamed=facts.get("streamed") is True or "ttft" in facts,
     )
     provider = re.sub(r"\.(chat|responses|messages)$", "", text_at(facts, "provider") or "")
     host = text_at(facts, "host")
-    return _timed(
-        facts,
+    return Call(
         origin="logged",
         kind=kind,
         reply=reply,
@@ -249,8 +253,7 @@ def _exported_call(span: _Span) -> Call:
         error=_error(row["error"]),
         streamed=row["streamed"] is True,
     )
-    return _timed(
-        span.facts,
+    return Call(
         kind=text_at(row, "kind") or "generation",
         origin=convert(row["origin"], Origin),
         reply=reply,

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.readers.fields import UsageFields, amount, disjoint, text_at, time_at, tokens, value_at
+from labkit.readers.fields import (
+    UsageFields,
+    amount,
+    separate_cached,
+    text_at,
+    time_at,
+    tokens,
+    value_at,
+)
 from labkit.readers.file import File
 from labkit.readers.logged import logged
 from labkit.readers.otlp_json import Entry, attributes, unix_time
@@ -53,7 +61,7 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     session = text_at(facts, "session.id", "conversation.id")
     yield logged(
         facts.get("model"),
-        disjoint(usage, tokens(facts, "tool_token_count")) if name == "sse_event" else usage,
+        separate_cached(usage, tokens(facts, "tool_token_count")) if name == "sse_event" else usage,
         format="otlp-events",
         call_id=ended and f"event:{session}:{ended.timestamp()}:{usage.input}:{usage.output}",
         session=session,

@@ -27,7 +27,7 @@ from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.blocks import content_of
 from labkit.readers.fields import finish_of, text_at
 from labkit.readers.file import File, Json, strict_json
-from labkit.readers.logged import bracket, parts_of, repo_of, unknown_message
+from labkit.readers.logged import parts_of, repo_of, set_times, unknown_message
 from labkit.records import COUNTS, Call, Reply, Usage
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, string
@@ -280,7 +280,7 @@ class _Session(Struct):
             call.project, call.repo = self.project, repo
             call.agent_type = call.agent and (self.agent_types.get(call.agent) or agent_type)
             reply.finish, usage = finish_of(reply.raw_finish), reply.usage
-            bracket(call, answer.asked, answer.answered)
+            set_times(call, answer.asked, answer.answered)
             # A count that is not final, and too small for the text, is that of the first event.
             output = usage.output if usage and not reply.raw_finish else None
             if usage and output is not None and answer.size > _MOST_BYTES_A_TOKEN * (output + 1):

@@ -9,9 +9,9 @@ from labkit.readers.blocks import blocks_of_message, content_of
 from labkit.readers.fields import (
     UsageFields,
     amount,
-    disjoint,
     moment,
     objects_at,
+    separate_cached,
     text_at,
     time_at,
     value_at,
@@ -79,10 +79,10 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
 
 
 def _task_call(entry: Json, task: str | None) -> Call | None:
-    provider, said = text_at(entry, "modelInfo.providerId"), entry.get("say")
-    if said in ("api_req_started", "api_req_finished", *_SUMS):
+    provider, kind = text_at(entry, "modelInfo.providerId"), entry.get("say")
+    if kind in ("api_req_started", "api_req_finished", *_SUMS):
         if not isinstance(counts := loads(text_at(entry, "text") or ""), dict):
-            raise ValueError(f"the text of `{said}` is not a JSON object")
+            raise ValueError(f"the text of `{kind}` is not a JSON object")
         usage = _task_usage(counts, provider)
     elif charge := amount(dig(entry, "contextCondense", "cost")):
         usage = Usage(usd_reported=charge, unread="contextCondense.cost")
@@ -96,7 +96,7 @@ def _task_call(entry: Json, task: str | None) -> Call | None:
         session=task,
         started=moment(entry["ts"]),
     )
-    if said in _SUMS:
+    if kind in _SUMS:
         call.kind, call.requests = UNLOGGED, None
     return call
 
@@ -132,7 +132,7 @@ def _session(file: File, session: Json, transcript: Transcript | None) -> Iterat
             uncounted.append(message)
             if message.get("metrics"):
                 counts = {"cacheWriteTokens": 0} | message["metrics"]  # it leaves zeros out
-                yield answered(disjoint(_usage(counts, _SESSION_USAGE)))
+                yield answered(separate_cached(_usage(counts, _SESSION_USAGE)))
         elif transcript:
             transcript.add_message(blocks_of_message(message))
 
@@ -172,7 +172,7 @@ def _task_usage(counts: Json, provider: str | None) -> Usage:
     usage = _usage(counts, _TASK_USAGE)
     # Roo, which names the protocol, counts cached tokens inside the input, but did not always.
     if "apiProtocol" in counts or provider in _CACHED_INSIDE:
-        return disjoint(usage)
+        return separate_cached(usage)
     could_hold = 0 < (usage.cache_read or 0) <= (usage.input_uncached or 0)
     if could_hold and provider not in _CACHED_APART and not usage.usd_reported:
         usage.add_caveat("maybe_cached")  # with a cost, the bill's check against it would tell

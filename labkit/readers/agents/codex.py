@@ -13,9 +13,9 @@ from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers.agents.codex_items import History, Tools
 from labkit.readers.agents.lines import Count, Counts, Line, Lines
 from labkit.readers.agents.transcript import SUBAGENT, Transcript
-from labkit.readers.fields import disjoint, text_at, value_at
+from labkit.readers.fields import separate_cached, text_at, value_at
 from labkit.readers.file import File, Json
-from labkit.readers.logged import add_caveat, bracket, logged_reply, parts_of, repo_of
+from labkit.readers.logged import add_caveat, logged_reply, parts_of, repo_of, set_times
 from labkit.records import Call, Part, Usage
 from labkit.records.call import UNLOGGED, ToolRun
 from labkit.records.jsontext import dig, string
@@ -25,7 +25,7 @@ _TOOL_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _TURN_EDGES = ("task_started", "task_complete", "turn_aborted")
 _NO_NEW_TEXT = ("token_count", "agent_message", "agent_reasoning", "patch_apply_end")
 _PARENT = "source.subagent.thread_spawn.parent_thread_id"
-_LANES = 8  # running totals that may alternate in one file
+_RECENT_TOTALS = 8  # running totals that may alternate in one file
 _COUNTS = "{input,cached_input,cache_write_input,output,reasoning_output,total}_tokens"
 _USAGE = KnownFields(_COUNTS)
 KNOWN = KnownFields(
@@ -71,7 +71,7 @@ class TokenUsage(Counts, gc=False):
         )
         if raw:
             usage.add_unread(*_USAGE.unread(raw))
-        return disjoint(usage, self.total_tokens)
+        return separate_cached(usage, self.total_tokens)
 
 
 class _Info(Struct, gc=False):
@@ -153,7 +153,7 @@ class _Rollout(Struct):
     family: str | None = None  # the session that this one was forked from, or itself
     total: Numbers = field(default_factory=_NONE.numbers)
     resets: int = 0
-    lanes: list[Numbers] = []  # the latest of each running total, since several may alternate
+    recent_totals: list[Numbers] = []  # the latest value of each
     recorded: list[tuple[Numbers, Call]] = []  # since the running total last moved
     subscription: bool | None = None
     prompted: datetime | None = None
@@ -223,10 +223,10 @@ class _Rollout(Struct):
             call = self._call(None, None, None)
             self.uncounted[name := _call_id(f"{self.family}:{self.resets}", self.total)] += 1
             call.call_id = f"{name}:{self.uncounted[name]}:uncounted"
-            self._tell(call)
+            self._transcribe(call)
         self.answer = _Answer()
 
-    def _tell(self, call: Call) -> None:
+    def _transcribe(self, call: Call) -> None:
         if self.history:
             self.history.counted(call)
 
@@ -263,7 +263,7 @@ class _Rollout(Struct):
         so_far, call.reply.id = (record.thread_token_usage or _NONE).numbers(), record.response_id
         call.call_id = _call_id(call.reply.id or line.timestamp, so_far, counts)
         self.recorded.append((counts, call))
-        self._tell(call)
+        self._transcribe(call)
 
     def _add_count(self, line: _Line, payload: _Payload) -> None:
         limits = payload.rate_limits or _Limits()
@@ -278,17 +278,18 @@ class _Rollout(Struct):
         own = (last or _NONE).numbers()
         if self.opened and running and running.numbers() == own:  # files may have been joined
             self.meta, self.labels, self.total, self.resets = self.opened, None, [0] * 5, 0
-            self.lanes = []
+            self.recent_totals = []
         headless = not (self.meta or any(self.total))
         first, self.opened = bool(self.opened) or headless, {}
         total = running.numbers() if running else list(map(add, self.total, own))
-        if total == self.total or (any(total) and total in self.lanes):
+        if total == self.total or (any(total) and total in self.recent_totals):
             return
         fell = total[0] < self.total[0] or total[3] < self.total[3]
-        before = self._lane_of(total, own) or (None if fell else self.total)
+        before = self._total_before(total, own) or (None if fell else self.total)
         grown = total if before is None else _less(total, before)
         step = own if last else grown
-        self.lanes = [lane for lane in self.lanes[-_LANES:] if lane is not before] + [total]
+        others = [each for each in self.recent_totals[-_RECENT_TOTALS:] if each is not before]
+        self.recent_totals = [*others, total]
         self.total, self.resets = total, self.resets + fell
         name = _call_id(f"{self.family or time}:{self.resets}", total, step)
         recorded, self.recorded, is_inferred = self.recorded, [], False
@@ -301,7 +302,7 @@ class _Rollout(Struct):
             )
             call = self._call((last or _from_numbers(step)).usage(raw), info.model, time)
             call.call_id, recorded, is_inferred = name, [(step, call)], not last
-            self._tell(call)
+            self._transcribe(call)
         for counts, call in recorded:
             grown = _less(grown, counts)
             if call.reply.usage and (before is None or is_inferred):
@@ -313,12 +314,12 @@ class _Rollout(Struct):
             rest = self._call(usage, info.model, time)
             rest.kind, rest.requests, rest.call_id = UNLOGGED, None, f"{name}:rest"
 
-    def _lane_of(self, total: Numbers, last: Numbers) -> Numbers | None:
+    def _total_before(self, total: Numbers, last: Numbers) -> Numbers | None:
         """The running total to which the last call adds up to this one."""
         prompt, output = max(0, total[0] - last[0]), max(0, total[3] - last[3])
-        for lane in reversed(self.lanes):
-            if lane[0] == prompt and lane[3] == output:
-                return lane
+        for each in reversed(self.recent_totals):
+            if each[0] == prompt and each[3] == output:
+                return each
         return None if prompt or output else [0] * 5
 
     def _call(self, usage: Usage | None, model: str | None, time: datetime | None) -> Call:
@@ -331,7 +332,7 @@ class _Rollout(Struct):
         call = Call(origin="logged", model=reply.model, reply=reply, **self.labels)
         call.subscription, call.tool_call_count = self.subscription, answer.tool_calls
         reply.parts, call.tool_runs = tuple(answer.parts), tuple(answer.runs)
-        bracket(call, answer.asked, answer.answered if answer.is_begun else time)
+        set_times(call, answer.asked, answer.answered if answer.is_begun else time)
         self.calls.append(call)
         return call
 

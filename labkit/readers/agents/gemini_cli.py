@@ -15,7 +15,7 @@ from labkit.readers.agents.transcript import SUBAGENT, Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
 from labkit.readers.fields import UsageFields, objects_at, text_at, time_at, tokens, value_at
 from labkit.readers.file import File, Json, strict_json
-from labkit.readers.logged import bracket, logged, parts_of, tool_call, unknown_message
+from labkit.readers.logged import logged, parts_of, set_times, tool_call, unknown_message
 from labkit.readers.tools import outcome_of_response
 from labkit.records import Call, Reasoning
 from labkit.records.block import Block
@@ -128,7 +128,7 @@ class _Session(Struct):
                 folder = self.file.path.parent.name
                 call.agent, call.agent_type = call.session, SUBAGENT
                 call.session = call.session if folder == "chats" else string(folder)
-            bracket(call, start, time)
+            set_times(call, start, time)
             time = max((run.ended for run in call.tool_runs if run.ended), default=time)
         elif message.get("content") and message.get("type") not in _TYPES:
             raise ValueError(unknown_message(message.get("type")))
@@ -164,8 +164,8 @@ class _History(Struct):
                 self.transcript.rest()
 
     def flush(self) -> None:
-        said, self.pending = self.pending, []
-        for message in said:
+        messages, self.pending = self.pending, []
+        for message in messages:
             self._move_to(message)
             if message["type"] == "user":
                 self.transcript.add_message(_blocks(message))

@@ -27,7 +27,7 @@ from labkit.readers.fields import (
     value_at,
 )
 from labkit.readers.file import File, Json, Refusal
-from labkit.readers.logged import bracket, logged, parts_of, repo_of
+from labkit.readers.logged import logged, parts_of, repo_of, set_times
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records import Call, Usage
 from labkit.records.block import Block
@@ -197,7 +197,7 @@ def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Itera
         # A message is completed only after its tools have run.
         last_tool = max((run.started for run in call.tool_runs if run.started), default=None)
         ended = time_at(info, "time.streamed") or last_tool or time_at(info, "time.completed")
-        bracket(call, created, ended if len(steps) == 1 else None)
+        set_times(call, created, ended if len(steps) == 1 else None)
         yield call
 
 

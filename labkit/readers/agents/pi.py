@@ -16,10 +16,10 @@ from labkit.readers.fields import amount, moment, objects_at, text_at, value_at
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import (
     add_caveat,
-    bracket,
     logged_reply,
     parts_of,
     repo_of,
+    set_times,
     unknown_message,
 )
 from labkit.readers.tools import outcome_of
@@ -154,7 +154,7 @@ class _Session(Struct):
             call.tool_runs = tuple(ToolRun(string(t.name) or "", string(t.id), time) for t in tools)
             self.tools.update((run.id, run) for run in call.tool_runs)
             if transcript:
-                transcript.reply(call, filter(None, map(_said, blocks)))
+                transcript.reply(call, filter(None, map(_reply_block, blocks)))
             else:
                 call.reply.parts = tuple(parts_of(dig(whole, "content")))
         elif not self.file.counts_only:
@@ -169,7 +169,7 @@ class _Session(Struct):
             elif transcript and message.role == "user":
                 transcript.add_message([Block("user", text, media=media)])
             elif transcript:
-                _tell_other(transcript, whole or entry.whole("message"))
+                _transcribe_other(transcript, whole or entry.whole("message"))
 
     def _add_other(self, entry: _Entry, whole: Json) -> None:
         if entry.type == "session":
@@ -191,7 +191,7 @@ class _Session(Struct):
                 first = value_at(whole, "firstKeptEntryId", "firstKeptEntryIndex")
                 transcript.compact(summary, transcript.lines_from(first))
             elif entry.type == "custom_message":
-                _tell_other(transcript, whole)
+                _transcribe_other(transcript, whole)
             else:
                 transcript.enter(summary)
         if entry.message and entry.message.role == "user":
@@ -273,7 +273,7 @@ class _Session(Struct):
             # A fork copies entries with their ids and times. An id alone is too short to be unique.
             call.call_id = f"pi:{entry.id}:{_encode(written.timestamp()).decode()}:{prompt}"
         call.reply.id = message.responseId or None
-        bracket(call, moment(message.timestamp), written)
+        set_times(call, moment(message.timestamp), written)
         self.calls.append(call)
         return call
 
@@ -306,7 +306,7 @@ def _output(holder: Json) -> Any:
     return dig(holder, "usage", "output") or 0
 
 
-def _said(block: _Content) -> Block | None:
+def _reply_block(block: _Content) -> Block | None:
     if block.type == "toolCall":
         arguments = strict_json(block.arguments or {}).decode()
         return Block("assistant", arguments, string(block.name), string(block.id))
@@ -315,7 +315,7 @@ def _said(block: _Content) -> Block | None:
     return None
 
 
-def _tell_other(transcript: Transcript, message: Json) -> None:
+def _transcribe_other(transcript: Transcript, message: Json) -> None:
     """The system prompt, or what Pi or an extension adds to the history."""
     text, media = content_of(value_at(message, "content", "output"))
     if message.get("role") == "system":

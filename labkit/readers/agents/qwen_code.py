@@ -16,10 +16,10 @@ from labkit.readers.fields import amount, objects_at, text_at, value_at
 from labkit.readers.file import File, Json
 from labkit.readers.logged import (
     add_caveat,
-    bracket,
     logged,
     parts_of,
     repo_of,
+    set_times,
     tool_call,
     unknown_message,
 )
@@ -168,7 +168,7 @@ class _Session(Struct):
         if call is None:
             call = self._call(line, line.model, usage, agent)
             call.agent_type = agent and (line.agentName or SUBAGENT)
-            bracket(call, self.prompted, line.timestamp)
+            set_times(call, self.prompted, line.timestamp)
         call.reply.usage, self.in_telemetry, self.last_call[agent] = usage, [], call
 
     def _call(self, line: _Line, model: str | None, usage: Usage | None, agent: str | None) -> Call:

@@ -15,7 +15,7 @@ from labkit.readers.fields import (
     value_at,
 )
 from labkit.readers.file import MAX_RECORD, MIB, File, Json, Refusal
-from labkit.readers.http import bytes_of, captured, if_billable, settled, socket_calls
+from labkit.readers.http import bytes_of, captured, counted_calls, if_billable, socket_calls
 from labkit.records import Call
 from labkit.records.jsontext import dig, dumps, objects
 
@@ -43,7 +43,7 @@ def read(file: File) -> Iterator[Call]:
         sizes = {key: len(dumps(payload)) for key, payload in blobs.items()}
         return file.entries(lambda each: _calls(_unpacked(each, blobs, sizes)), record["records"])
 
-    return settled(file, file.each(calls, file.records()))
+    return counted_calls(file, file.each(calls, file.records()))
 
 
 def _unpacked(packed: Json, blobs: Json, sizes: dict[str, int]) -> Json:

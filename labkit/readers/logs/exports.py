@@ -12,7 +12,7 @@ from typing import Any
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
 from labkit.readers.delimited import Grid, NoHeader, NoHeaderInReach, Table, column_name
-from labkit.readers.fields import disjoint
+from labkit.readers.fields import separate_cached
 from labkit.readers.file import NOT_TRAFFIC, OWN_OUTPUT, File, Refusal
 from labkit.readers.logged import logged
 from labkit.readers.logs import langfuse, litellm
@@ -209,7 +209,7 @@ def _usage(row: Cells, columns: Columns) -> Usage:
         setattr(usage, f"input_{medium}", total(*shares))
     if "input" in columns:
         usage.input_uncached = row.count("input")
-        disjoint(usage, row.count("total"))
+        separate_cached(usage, row.count("total"))
     else:
         check_total(usage, row.count("total"), columns["total"])
     usage.tier, usage.speed, usage.region = (

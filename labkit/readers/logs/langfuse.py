@@ -8,7 +8,7 @@ from typing import Any
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import count, total
 from labkit.readers import genai_names
-from labkit.readers.fields import UsageFields, disjoint, elapsed, text_at, tokens
+from labkit.readers.fields import UsageFields, elapsed, separate_cached, text_at, tokens
 from labkit.readers.file import File, Json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
@@ -192,7 +192,7 @@ def _usage(row: Cells, facts: Json) -> Usage:
     if audio and stated and stated >= (usage.input_uncached or 0) + (usage.output or 0) + audio:
         usage.input_uncached = total(usage.input_uncached, usage.input_audio)
         usage.output = total(usage.output, usage.output_audio)
-    disjoint(usage, stated)
+    separate_cached(usage, stated)
     # Where the span's own counts add up, they show whether Langfuse added the reasoning again.
     own = genai_names.facts_in(facts)
     prompt, output = count(own, "input"), count(own, "output")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from labkit.assemblers import assemble
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, count, read_usage
-from labkit.readers.fields import disjoint, elapsed, objects_at, text_at, value_at
+from labkit.readers.fields import elapsed, objects_at, separate_cached, text_at, value_at
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import logged
 from labkit.readers.logs.cells import Cells, has
@@ -106,7 +106,7 @@ def _calls(file: File, row: Cells) -> Iterator[Call]:
     if usage := read_usage("chat", metadata.get("usage_object")):
         check_total(usage, None if "total_tokens" in usage.raw else stated)
     else:
-        usage = disjoint(columns, stated)
+        usage = separate_cached(columns, stated)
     breakdown = metadata.get("cost_breakdown") or row.object("cost_breakdown")
     usage.tier = "batch" if kind == "batch" else text_at(breakdown, "service_tier") or usage.tier
     usage.usd_reported = row.amount("spend response_cost")
