@@ -54,16 +54,15 @@ from .analysis.streams import (
     stream_twins as stream_twins,
     tool_head_starts as tool_head_starts,
 )
-from .analysis.timing import (
+from .analysis.timing.export import write_otlp as write_otlp
+from .analysis.timing.longest import longest_turns as longest_turns
+from .analysis.timing.metrics import (
     chunk_gaps as chunk_gaps,
     latency as latency,
-    longest_turns as longest_turns,
     prefill as prefill,
-    slow_spans as slow_spans,
-    slow_turns as slow_turns,
-    spans as spans,
-    write_otlp as write_otlp,
 )
+from .analysis.timing.slow import slow_turns as slow_turns
+from .analysis.timing.tree import slow_spans as slow_spans, spans as spans
 from .analysis.work.messages import messages as messages
 from .analysis.work.tables import task_calls as task_calls, tasks as tasks, tool_runs as tool_runs
 from .assemblers import Stream as Stream, assemble as assemble, frames as frames

@@ -46,7 +46,7 @@ class Gap(NamedTuple):
 
 
 def count_gaps(turns: pd.DataFrame, used: Quantities) -> Iterator[Gap]:
-    """Gaps for calls whose token counts are incomplete."""
+    """Gaps for calls whose token counts are incomplete, or have a caveat from their reader."""
     counted = ~used.no_usage
     yield Gap("the stream was cut", "more", counted & equals(turns, "finish", "incomplete"))
     yield Gap("no input count", "more", counted & used.unknown["input"])
@@ -56,6 +56,9 @@ def count_gaps(turns: pd.DataFrame, used: Quantities) -> Iterator[Gap]:
         if (of_kind := equals(turns, "kind", kind)).any():
             tokens = sum(n for rate, n in used.by_rate.items() if rate != "requests")
             yield Gap(f"{kind} not counted in tokens", "more", counted & of_kind & (tokens == 0))
+    for caveat, rows in caveats_in(turns):
+        if caveat.effect in ("more", "less", "either"):
+            yield Gap(caveat.text, caveat.effect, rows)
 
 
 def suspect_count_gaps(turns: pd.DataFrame, used: Quantities, quotes: RowQuotes) -> Iterator[Gap]:
@@ -85,13 +88,6 @@ def suspect_count_gaps(turns: pd.DataFrame, used: Quantities, quotes: RowQuotes)
     above = quotes.each(lambda quote: quote.listing.long_above, float)
     some_long = (used.mean_prompt > above) & (used.prompt_size <= above)
     yield Gap("it sums calls, of which some had the rates of a long prompt", "more", some_long)
-
-
-def source_gaps(turns: pd.DataFrame) -> Iterator[Gap]:
-    """Gaps for the caveats that a reader put on its rows, where they affect the row's cost."""
-    for caveat, rows in caveats_in(turns):
-        if caveat.effect in ("more", "less", "either"):
-            yield Gap(caveat.text, caveat.effect, rows)
 
 
 def caveats_in(turns: pd.DataFrame) -> Iterator[tuple[Caveat, Array]]:

@@ -20,7 +20,6 @@ from labkit.billing.basis import (
     count_gaps,
     is_own_estimate,
     rounding,
-    source_gaps,
     stated_charges,
     suspect_count_gaps,
 )
@@ -66,7 +65,7 @@ def bill(
         table = as_writes(table, local)
 
     used, quotes, money, gaps, loose = charges_of(table, prices, as_model, on)
-    gaps += [*count_gaps(table, used), *source_gaps(table)]
+    gaps += count_gaps(table, used)
     at_maker = quotes.priced(lambda quote: quote.listing.at_maker)
     # A stated charge that agrees with ours clears a row of these.
     suspicions = [

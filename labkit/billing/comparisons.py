@@ -75,8 +75,7 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     sides = {"before": billed_of(before), "after": billed_of(after)}
     names = {f"model_{k}": b["priced_as"].where(b["usd"].notna()).array for k, b in sides.items()}
     tables = []
-    for part in (*PARTS, "usd_tools"):
-        count = PARTS.get(part, "")
+    for part, count in (PARTS | {"usd_tools": ""}).items():  # fees have no tokens
         figures = {
             f"{what}_{side}": numbers(billed, column)
             for side, billed in sides.items()

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from labkit.analysis.timing import write_otlp
+from labkit.analysis.timing.export import write_otlp
 from labkit.cli._shared import provider_option, sources_argument
 from labkit.cli._terminal import echo_problems
 from labkit.traffic import load

@@ -26,7 +26,7 @@ def test_a_provider_with_no_price_gets_the_makers_and_is_marked(provider, model)
     row = billed.iloc[0]
     assert (row.usd, row.priced_as) == (pytest.approx(0.3), "anthropic/claude-sonnet-5")
     assert row.price_gap == "priced at its maker's list price"
-    assert f"they went through {provider}, which lists no price" in labkit.bill_certainty(billed)
+    assert f"through the provider {provider}, which lists no" in labkit.bill_certainty(billed)
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def _in_doubt(billed: pd.DataFrame) -> Iterator[Note]:
         usd, stated = rows["usd"].sum(), rows["stated"].sum()
         providers = listing([shown_name(each, "provider") for each in _commonest(rows, "provider")])
         why = reason["why"].replace("{stated}", dollars(stated))
-        why = why.replace("{provider}", providers or "a gateway")
+        why = why.replace("{provider}", f"the provider {providers}" if providers else "a gateway")
         action = reason.get("action", "").replace("{show}", _show(next(iter(models), "")))
         way = reason.get("way") or _WAYS.get(str(gap), "more").replace("either", "more or less")
         calls = f"{_calls(rows)} to {listing([shown_name(model) for model in models]) or 'a model'}"
