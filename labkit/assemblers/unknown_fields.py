@@ -44,7 +44,7 @@ _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidate
 _TOKENS = _words("tokens? usage")
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
-_keys_in = re.compile(rb'"([^"]*+)"\s*:').findall
+_keys_in = re.compile(rb'"([^"]*+)"\s*:').finditer
 _has_paid_word = re.compile(rb"oken|sage|ost|usd|Usd|USD|ollar|pend|harge").search
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _NONZERO_TEXT = re.compile(r"\$?-?(?=[0.,]*[1-9])[\d,]*\.?\d+([eE][-+]?\d+)?").fullmatch
@@ -69,7 +69,7 @@ def _snake(path: str) -> str:
 
 def may_hold_usage(text: bytes) -> bool:
     """A quick test of JSON text for a key such as `usage`, `inputTokens` or `cost`."""
-    return bool(_has_paid_word(b" ".join(set(_keys_in(text)))))
+    return any(_has_paid_word(key[1]) for key in _keys_in(text))
 
 
 def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:

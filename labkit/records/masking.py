@@ -108,6 +108,12 @@ def mask_secrets(text: str) -> str:
     return mask_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
 
+def mask_each(names: list[str | None]) -> list[str | None]:
+    """`mask_secrets` for many names, which are searched together since few hold a secret."""
+    text = "\n".join(filter(None, set(names)))
+    return names if mask_secrets(text) == text else [name and mask_secrets(name) for name in names]
+
+
 def mask_bytes(data: bytes) -> bytes:
     """`mask_secrets` for a body, whose length in bytes stays the same."""
     masked = bytearray(data)

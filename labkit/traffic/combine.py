@@ -23,7 +23,7 @@ from labkit.traffic.period import Period
 from labkit.traffic.repeated_sums import without_repeated_sums
 from labkit.traffic.repos import repo_names
 from labkit.traffic.rows import Columns, call_of
-from labkit.traffic.scan import Located, Scan, contained, labelled
+from labkit.traffic.scan import Located, Scan, contained, labelled, problems_of
 from labkit.traffic.unattributed_usage import latest_totals, with_unattributed_usage
 
 Sources = Iterable[tuple[Job, Scan | pd.DataFrame]]  # each with how it is to be read
@@ -202,7 +202,7 @@ def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) ->
         else:  # any other DataFrame is read as the CSV file that it would be saved as
             calls = exports.read_frame(file, frame, job.columns)
             found = table.from_calls(labelled(calls, job))
-    problems += [(job.source, *problem) for problem in file.problems]
+    problems += [(job.source, *problem) for problem in problems_of(file)]
     if job.provider:
         named = found["provider"].fill_null(provider_name(job.provider))
         found = table.with_column(found, "provider", named)

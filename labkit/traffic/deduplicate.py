@@ -71,13 +71,25 @@ def without_repeats(rows: pa.Table) -> pa.Table:
     owner = copies["user"].where(is_sum)
     several = owner.groupby(copies["id"]).transform("nunique") > 1
     owner = owner.mask(several & owner.isna(), "")  # which of them it is cannot be told
-    for name, telling in (("size", size), ("stem", stem), ("owner", owner)):
-        copies[name] = telling.fillna(telling.groupby(copies["id"]).transform("first"))
-    stays = ~repeated
+    use = _uses_of_ids(copies[copies["format"] == "table"])
+    tellings = pd.DataFrame({"size": size, "stem": stem, "use": use, "owner": owner}, copies.index)
+    copies = copies.join(tellings.fillna(tellings.groupby(copies["id"]).transform("first")))
     copies["peak"] = peak_input(copies[is_sum], ["id", "owner"])
-    copies = copies.drop_duplicates(["id", "size", "stem", "owner", "peak"])
-    stays[copies.drop_duplicates(["id", "size", "stem", "prompt", "output"]).index] = True
+    call = ["id", "size", "stem", "use"]
+    copies = copies.drop_duplicates([*call, "owner", "peak"])
+    stays = ~repeated
+    stays[copies.drop_duplicates([*call, "prompt", "output"]).index] = True
     return table.kept(rows, stays)
+
+
+def _uses_of_ids(rows: pd.DataFrame) -> pd.Series:
+    """Number the calls among a user's own rows, whose ids may start again in each export.
+
+    Rows with one id are one call if they have the same time, or the same prompt at about that time.
+    """
+    rows = rows.sort_values(["id", "time", "prompt"])
+    gap = rows["time"].diff() / pd.Timedelta(microseconds=1)
+    return ((gap > SAME_COUNTS_WITHIN) | ((gap != 0) & (rows["prompt"].diff() != 0))).cumsum()
 
 
 def peak_input(versions: pd.DataFrame, keys: list[str]) -> pd.Series:

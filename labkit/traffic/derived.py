@@ -12,7 +12,7 @@ from labkit.readers.file import File, Problem
 from labkit.traffic import cache
 from labkit.traffic.files import Job
 from labkit.traffic.loading import Traffic
-from labkit.traffic.scan import Located, contained
+from labkit.traffic.scan import Located, contained, problems_of
 from labkit.traffic.workers import mapping
 
 R = TypeVar("R")
@@ -85,4 +85,4 @@ def _tried(function: Callable[[File, str], R], job: Job) -> _Tried[R]:
     file, found = File(Path(job.path)), None
     with contained(job, file):
         found = function(file, job.format)
-    return _Tried(found, list(dict.fromkeys(file.problems)), file.failed)
+    return _Tried(found, problems_of(file), file.failed)

@@ -28,6 +28,7 @@ from labkit.traffic.scan import (
     Located,
     Scan,
     is_parquet,
+    problems_of,
     read_calls,
     scan,
 )
@@ -331,7 +332,7 @@ def _calls(job: Job, frame: Any, problems: list[Located]) -> Iterator[Call]:
         yield from map(call_of, table.records(combine.table_rows(job, frame, problems)))
     else:
         yield from read_calls(job, file)
-        problems += [(job.source, *problem) for problem in dict.fromkeys(file.problems)]
+        problems += [(job.source, *problem) for problem in problems_of(file)]
 
 
 def summary(problems: list[Located]) -> str:

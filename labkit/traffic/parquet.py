@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from labkit.readers.file import MAX_RECORD, File, Refusal
+from labkit.records.masking import mask_each
 from labkit.records.private import open_private
+from labkit.traffic.rows import LABELS, without_keys
 from labkit.traffic.scan import Located
 from labkit.traffic.table import SCHEMA, frame, is_among, picked, stack, with_caveat, with_column
 
@@ -93,6 +95,9 @@ def conform(table: pa.Table) -> pa.Table:
         for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
     ]
     rows = stack([pa.table(columns, schema=SCHEMA)])
+    names = [name for column in LABELS for name in rows[column].unique().to_pylist()]
+    if mask_each(names) != names:  # an earlier release, or the user, stored an API key
+        rows = stack([without_keys(rows.to_pydict())])
     if "kind" in table.column_names:
         return rows
     # Tables without that column hold the session in a Gemini CLI id, which an import changes.

@@ -15,6 +15,7 @@ from labkit.assemblers.usage import count
 from labkit.readers.blocks import canonical, items_of
 from labkit.readers.tokens import estimate_prompt, estimate_tokens
 from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
+from labkit.records.masking import mask_each
 from labkit.traffic.timings import Timings, timings
 
 Row = Sequence[Any]
@@ -27,6 +28,7 @@ _FROM_CALL = (
     "attempt_group status requests subscription kind agent_type user repo branch limits"
 )
 _CALL = _FROM_CALL.split()
+LABELS = ["session", "project", "agent", "agent_type", "user", "repo", "branch", "label"]
 _DERIVED = (
     "host model requested_model time finish raw_finish error streamed attempt tool_calls "
     "response_id backend request_hash opening_hash"
@@ -80,7 +82,17 @@ def columns_of(rows: Iterable[Row]) -> Columns:
             columns[name] = values
         elif values[0] is not None:
             columns[name] = values[:1]
-    return columns
+    return without_keys(columns)
+
+
+def without_keys(columns: Columns) -> Columns:
+    """Mask any API key that was used as a name. A call's id may be made from such a name."""
+    names = [name for column in LABELS for name in columns.get(column, ())]
+    if mask_each(names) == names:
+        return columns
+    return columns | {
+        name: mask_each(columns[name]) for name in columns.keys() & {*LABELS, "call_id"}
+    }
 
 
 def _created(reply: Reply) -> datetime | None:

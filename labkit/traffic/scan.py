@@ -25,7 +25,7 @@ from labkit.records.masking import mask_secrets
 from labkit.traffic.files import Job
 from labkit.traffic.rows import Columns, columns_of, row_of
 
-_masked = lru_cache(maxsize=256)(mask_secrets)  # a gateway may name a user by their key
+_masked = lru_cache(maxsize=256)(mask_secrets)
 
 
 class Scan(Struct):
@@ -78,16 +78,19 @@ def labelled(calls: Iterator[Call], job: Job) -> Iterator[Call]:
     generations: dict[object, int] = {}
     others: dict[object, int] = {}
     for index, call in enumerate(calls):
+        name: object = call.call_id or index
+        if call.format == "table":  # which may use an id again for another call
+            name = name, call.started, call.reply.usage and call.reply.usage.input
         if call.kind == "generation":
-            call.exchange = generations.setdefault(call.call_id or index, len(generations))
+            call.exchange = generations.setdefault(name, len(generations))
         else:
-            call.exchange = others.setdefault(call.call_id or index, -1 - len(others))
+            call.exchange = others.setdefault(name, -1 - len(others))
         provider, is_on_plan = _provider(call.url, call.provider, job.provider)
         call.source, call.provider = source, provider
         if is_on_plan:
             call.subscription = True
         if job.user or call.user:
-            call.user = job.user or _masked(call.user)
+            call.user = job.user or _masked(call.user)  # a gateway may name one by their key
         yield call
 
 
@@ -111,8 +114,12 @@ def scan(job: Job, folder: str = "") -> Scan:
         except Exception:
             with contained(job, file):  # entering this for every call would be slow
                 raise
-    problems = list(dict.fromkeys(file.problems))
-    return Scan(columns_of(rows), problems, failed=file.failed, pages=file.pages)
+    return Scan(columns_of(rows), problems_of(file), failed=file.failed, pages=file.pages)
+
+
+def problems_of(file: File) -> list[Problem]:
+    """Each of a file's problems once. A reason may quote a value, so keys are masked."""
+    return [(line, _masked(reason)) for line, reason in dict.fromkeys(file.problems)]
 
 
 def is_parquet(file: File) -> bool:

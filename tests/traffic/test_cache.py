@@ -295,3 +295,29 @@ def test_advice_follows_an_edit_to_ones_own_prices(tmp_path):
     models = labkit.load(source).turns()["model"].dropna().unique()
     for rate in (1, 2):
         assert_same(saved(rate), uncached(saved, rate))
+
+
+SECRET = "Zq7Lm2Xv9Rt4Kp8Wn3Bc6Hd1Fg5Js0Ya"
+KEY = "-".join(["sk", "ant", "api03", SECRET])
+
+
+def test_a_key_that_was_used_as_a_name_is_stored_nowhere(tmp_path, cache_folder):
+    named = {"cwd": f"/work/{KEY}", "sessionId": KEY, "gitBranch": KEY}
+    save(tmp_path / "logs/a.jsonl", [line | named for line in session(0, 2, body=20)[0]])
+    rows = f"model,project,session,call_id,input_uncached,output\nm,{KEY},{KEY},{KEY}:1,1,1\n"
+    (tmp_path / "logs/b.csv").write_text(f"{rows}m,p,s,2,{KEY},1\n")
+    traffic = labkit.load(tmp_path / "logs", warn=False)
+    assert len(logged(traffic, traffic.turns()).steps) == 2 and len(labkit.tasks(traffic))
+    done = labkit.ingest(tmp_path / "logs", out=tmp_path / "table")
+    assert done.calls == 3 and len(done.problems) == 1
+    stored = [path.read_bytes() for path in [*entries(cache_folder), done.path]]
+    stored += [table.to_csv().encode() for table in (traffic.turns(), pd.read_parquet(done.path))]
+    assert not any(SECRET[:20].encode() in content for content in stored)
+
+
+def test_the_next_ingest_masks_a_key_that_an_earlier_release_stored(logs, tmp_path):
+    path = labkit.ingest(logs, out=tmp_path / "table").path
+    pd.read_parquet(path).assign(project=KEY).to_parquet(path)
+    (logs / "0.jsonl").unlink()
+    assert labkit.ingest(logs, out=tmp_path / "table").calls == 6
+    assert SECRET not in pd.read_parquet(path).to_csv()

@@ -296,3 +296,35 @@ def test_a_log_that_is_ingested_as_it_grows_holds_each_call_once(shared, tmp_pat
             (tmp_path / "log.jsonl").write_bytes(b"".join(lines[:end]))
             done = labkit.ingest(tmp_path / "log.jsonl", out=tmp_path / "table")
     assert (done.calls, done.gone) == (len(labkit.load(log).turns()), 0)
+
+
+@pytest.mark.parametrize("name", ["usage.csv", "later.csv"])
+@pytest.mark.parametrize(
+    ("first", "later", "usd"),
+    [
+        ("2026-11-01T10:05:00Z,4000000,0", "2026-11-02T10:05:00Z,0,100000", 11),
+        ("2026-11-01T10:05:00Z,4000000,0", "2026-11-01T10:05:30Z,0,100000", 11),
+        ("2026-11-01T10:05:00Z,4000000,0", "2026-11-02T10:05:00Z,4000000,0", 20),
+        ("2026-11-01,4000000,0", "2026-11-02,0,100000", 11),
+        (",4000000,0", ",0,100000", 11),
+        ("2026-11-01T10:05:00Z,4000000,0", "2026-11-01T10:05:30Z,4000000,100000", 11),  # one call
+    ],
+)
+def test_a_later_export_that_uses_the_same_ids_again(first, later, usd, name, tmp_path):
+    """gpt-4o costs $2.50 a million input tokens, and $10 a million output tokens."""
+    (logs := tmp_path / "logs").mkdir()
+    rows = "call_id,model,time,input_uncached,output\n1,gpt-4o,{}\n".format
+    (logs / "usage.csv").write_text(rows(first))
+    labkit.ingest(logs, out=tmp_path / "table")
+    (logs / name).write_text(rows(later))
+    for _ in range(2):
+        labkit.ingest(logs, out=tmp_path / "table")
+        assert totals(tmp_path / "table")[-1] == usd
+
+
+def test_each_use_of_an_id_in_one_file_can_be_opened(tmp_path):
+    rows = [f"1,gpt-4o,2026-11-0{day}T10:05:00Z,{day},1\n" for day in (1, 2)]
+    (path := tmp_path / "a.csv").write_text("call_id,model,time,input_uncached,output\n")
+    path.write_text(path.read_text() + "".join(rows))
+    traffic = labkit.load(path)
+    assert [traffic.call(path, n).reply.usage.input for n in traffic.turns()["exchange"]] == [1, 2]

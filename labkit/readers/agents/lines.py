@@ -34,6 +34,7 @@ _NO_AMOUNT |= Annotated[str, Meta(pattern=r"^(?![-$.,\d{\[])")]
 _NO_JSON: Any = Annotated[str, Meta(pattern=r"^(?![{\[])")] | int | float | bool | None
 _SCALAR = str | int | float | bool | None
 _fields = cache(msgspec.structs.fields)
+_ends_a_key_for_tokens = re.compile(rb'ken(?:s|Count)"').search  # a rare first letter is fastest
 _is_plain_key = re.compile(r"[\w$.-]+").fullmatch
 
 
@@ -61,9 +62,7 @@ class Line(Struct, gc=False):
 
         Text that only quotes such JSON has its quotation marks escaped, and is passed over.
         """
-        text, start = self.source, self.source.find(key.encode())
-        # `rfind` is fastest for these ends of a key, since their first letter is rare.
-        if text.rfind(b'kens"', start) >= 0 or text.rfind(b'kenCount"', start) >= 0:
+        if _ends_a_key_for_tokens(self.source):
             return [each for each in hidden_usage(self.whole(key), key) if not each.startswith(but)]
         return []
 

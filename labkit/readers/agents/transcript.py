@@ -15,6 +15,7 @@ from labkit.records import Call
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dumps
+from labkit.records.masking import mask_each
 
 Columns = dict[str, list[Any]]
 SUBAGENT = "subagent"  # the name of one that its log gives no type
@@ -275,9 +276,10 @@ class Transcript(Struct):
         steps = self._steps
         calls = [step.call for step in steps if step.call]
         requests = [step.request or Request() for step in steps]
+        ids = mask_each([call.call_id for call in calls])  # as the turns table has them
         own: Columns = {
-            "call_id": [call.call_id for call in calls],
-            "after": [None if step.after is None else calls[step.after].call_id for step in steps],
+            "call_id": ids,
+            "after": [None if step.after is None else ids[step.after] for step in steps],
             "format": [format] * len(steps),
             "compacted": [step.compacted for step in steps],
             "aside": [step.aside for step in steps],
