@@ -43,9 +43,8 @@ def equals(turns: pd.DataFrame, name: str, *values: object) -> Array:
 
 
 def contains(turns: pd.DataFrame, name: str, text: str) -> Array:
-    if not is_used(turns, name):
-        return np.zeros(len(turns), bool)
-    return turns[name].str.contains(text, regex=False, na=False).to_numpy(bool)
+    codes, texts = numbered(turns, name)
+    return np.array([text in each for each in texts], bool)[codes]
 
 
 def clocks(turns: pd.DataFrame, otherwise: int) -> Array:

@@ -97,7 +97,11 @@ class Snapshot:
             if path.stem < str(self.date) and matches(rule.snapshots, _header_of(path).edition)
         )
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __repr__(self) -> str:
+        """It changes with any rate, so that results can be cached under it."""
         return f"<Snapshot {self.name}: {len(self.index.entries):,} entries>"
 
 

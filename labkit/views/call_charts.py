@@ -75,7 +75,7 @@ def attempts_chart(turns: Calls, requests: pd.DataFrame) -> Axes | None:
     requests = requests.dropna(subset="seconds").head(12)
     if requests.empty:
         return None
-    attempts = attempts_of(turns)
+    attempts = attempts_of(turns)[["source", "exchange", "request", "time", "duration", "error"]]
     axes = chart(
         "Attempts of the most retried requests",
         x="Seconds from the first attempt",

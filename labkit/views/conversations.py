@@ -1,5 +1,6 @@
 """A task's conversation in a notebook: calls that fold, a menu of tasks and a search's matches."""
 
+from collections.abc import Iterator, Mapping, ValuesView
 from functools import partial
 from typing import Any
 
@@ -17,17 +18,34 @@ _LIVE, _SAVED = (20_000, 4_000_000), (1500, 400_000)
 _MATCHES, _TEXT_LINES = 200, 20
 
 
-def task_menu(tasks: pd.DataFrame, *, first: int | None = None) -> dict[str, Any]:
+def task_menu(tasks: pd.DataFrame, *, first: int | None = None) -> Mapping[str, Any]:
     """The rows of `labkit.tasks` by title, for `choose`: task `first`, then the most expensive."""
     if first is not None and not tasks["task"].eq(first).any():
         raise LabkitError(f"there is no task {first!r}; this source has {len(tasks):,}")
     tasks = tasks.assign(chosen=tasks["task"].eq(first), is_asked=tasks["asked"].notna())
     tasks = tasks.sort_values(["chosen", "is_asked", "usd", "calls"], ascending=False)
-    return {
-        f"{task.task} ({outlines.cost_of(task.usd)}): "
-        + outlines.opening(outlines.request_of(task), 70): task
-        for task in outlines.records(tasks)
-    }
+    return _TaskMenu(tasks)
+
+
+class _TaskMenu(Mapping[str, Any]):
+    """Writes a title only when it is needed, since a month of logs has thousands of tasks."""
+
+    def __init__(self, tasks: pd.DataFrame) -> None:
+        self._tasks = {str(task.task): task for task in outlines.records(tasks)}
+
+    def __iter__(self) -> Iterator[str]:
+        for task in self._tasks.values():
+            request = outlines.opening(outlines.request_of(task), 70)
+            yield f"{task.task} ({outlines.cost_of(task.usd)}): {request}"
+
+    def __getitem__(self, title: str) -> Any:
+        return self._tasks[title.partition(" ")[0]]
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def values(self) -> ValuesView[Any]:
+        return self._tasks.values()
 
 
 def task_table(tasks: pd.DataFrame) -> None:

@@ -130,7 +130,7 @@ def test_the_profile_and_the_tasks_are_the_same_from_the_cache(opened, monkeypat
     expected = analyses(source)
     opened.clear()
     monkeypatch.setattr(profile, "lay_out", None)  # neither is worked out again
-    monkeypatch.setattr(advice, "_savings", None)
+    monkeypatch.setattr(advice, "cache_traffic", None)
     assert_same(analyses(source), expected)
     assert not opened
 

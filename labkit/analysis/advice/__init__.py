@@ -44,21 +44,15 @@ def savings(
     Each change is priced alone, so the rows do not add up. The last row, whose `lever` is
     "together", prices them all as one run in `usd_together`.
     """
-    prices = load_snapshot(snapshot)
-    if not isinstance(traffic, Traffic):
-        return _savings(traffic, prices, as_model, Period())
-
-    def advice(traffic: Traffic, *_: object) -> pd.DataFrame:
-        return _savings(traffic, prices, as_model, traffic.period)
-
     # Names in the sentences are aliases for as long as a redactor is at work.
-    key, keep = (prices.name, as_model, guard.redactor), None if guard.redactor else pd.DataFrame
-    return remembered(traffic, advice, *key, keep=keep).copy()
+    key = load_snapshot(snapshot), as_model, guard.redactor
+    return remembered(traffic, _savings, *key, keep=None if guard.redactor else pd.DataFrame).copy()
 
 
 def _savings(
-    traffic: Calls, snapshot: Snapshot, as_model: str | None, period: Period
+    traffic: Calls, snapshot: Snapshot, as_model: str | None, _redactor: object
 ) -> pd.DataFrame:
+    period = traffic.period if isinstance(traffic, Traffic) else Period()
     cached = cache_traffic(traffic)
     billed = bill(cached.turns, snapshot=snapshot, as_model=as_model)
     agents = _agents(traffic, billed)
@@ -152,9 +146,8 @@ def _closing(
     said = []
     if len(alone.columns) > 1:
         total = cash_and_plan(_one_figure(row, "cash"), _one_figure(row, "plan"))
-        said.append(
-            f"The savings overlap, so they do not add up. Together, the changes would have saved {total}."
-        )
+        said.append("The savings overlap, so they do not add up.")
+        said.append(f"Together, the changes would have saved {total}.")
     if (days := _days(billed, period)) >= ENOUGH_DAYS:
         dated = saved.where(billed["time"].notna(), 0)
         row["usd_a_month"] = dated.sum() * 30 / days

@@ -20,7 +20,7 @@ rules      Its vendor's `Rules`, whose fields in RULES are columns too.
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ RULES += ["tokeniser"]
 LONG_WRITES = {"cache_write_1h": 3600, "cache_write_12h": 43200}  # lifetimes with their own rate
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class CachedRequest:
     row: int
     rules: Rules
@@ -66,11 +66,11 @@ class CachedRequest:
     volatile: bool = False  # its system prompt is its parent's but for a time or an id
     change: Difference | None = None  # from its parent; None if it only adds messages
 
-    @property
+    @cached_property
     def blocks(self) -> Blocks:
         return in_order(self.sections, self.rules)
 
-    @property
+    @cached_property
     def marks(self) -> list[int]:
         """How many blocks each of its breakpoints covers."""
         return [n for n, block in enumerate(self.blocks, 1) if block.marker is not None]

@@ -10,7 +10,7 @@ from labkit.analysis.context.content import sum_by
 from labkit.analysis.context.layout import ZONES, carried, carrying_costs, known
 from labkit.analysis.context.profile import START, Profile, profile_of
 from labkit.billing import bill
-from labkit.billing.snapshots import SnapshotLike, load_snapshot
+from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.billing.totals import left_out
 from labkit.readers.tools import resolved
 from labkit.records import LabkitError
@@ -54,17 +54,12 @@ def priced_pieces(traffic: Calls, snapshot: SnapshotLike, as_model: str | None) 
 
     `asked_by` is the row of the call that asked for a tool's result, or else the piece's own row.
     """
-    prices = load_snapshot(snapshot)
-
-    def priced(traffic: Calls, *_key: object) -> pd.DataFrame:
-        profile = profile_of(traffic)
-        return _priced(profile, bill(profile.turns, snapshot=prices, as_model=as_model))
-
-    # The name of a snapshot changes with any of its rates.
-    return remembered(traffic, priced, prices.name, as_model, keep=pd.DataFrame)
+    return remembered(traffic, _priced, load_snapshot(snapshot), as_model, keep=pd.DataFrame)
 
 
-def _priced(profile: Profile, billed: pd.DataFrame) -> pd.DataFrame:
+def _priced(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFrame:
+    profile = profile_of(traffic)
+    billed = bill(profile.turns, snapshot=prices, as_model=as_model)
     unpriced = (left_out(billed) > 0).to_numpy(float)
     parts = [*ZONES.values(), "usd_output"]
     billed[parts] = billed[parts].where(billed["usd"].notna())

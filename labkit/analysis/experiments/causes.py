@@ -12,7 +12,7 @@ from labkit.analysis.cache.breaks import cache_breaks
 from labkit.analysis.cache.differences import excerpts
 from labkit.analysis.context.costs import context_costs
 from labkit.analysis.experiments.runs import Side, cost_causes, sides_of
-from labkit.analysis.quirks import find_quirks
+from labkit.analysis.quirks.findings import find_quirks, quirks_except
 from labkit.billing.snapshots import SnapshotLike
 from labkit.converters.requests.billing_line import BILLING_HEADER
 from labkit.traffic.threads.prompts import Prompt
@@ -113,11 +113,11 @@ def _new_breaks(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 def _new_quirks(*sides: Calls) -> pd.DataFrame:
     old, new = (side.turns if isinstance(side, Threads) else side for side in sides)
-    fresh = find_quirks(new)
     # A server's quirks mostly show in its first calls, which saves reading the others.
-    for calls in (old,) if isinstance(old, pd.DataFrame) else (islice(old, 20), old):
-        if len(fresh):
-            fresh = fresh[~fresh["quirk"].isin(find_quirks(calls)["quirk"])]
+    usual = find_quirks(old if isinstance(old, pd.DataFrame) else islice(old, 20))
+    fresh = quirks_except(set(usual["quirk"]), new)
+    if len(fresh):
+        fresh = fresh[~fresh["quirk"].isin(find_quirks(old)["quirk"])]
     fresh = fresh.assign(calls=fresh.groupby("quirk")["quirk"].transform("size"))
     columns = ["title", "severity", "calls", "evidence"]
     return fresh.drop_duplicates("quirk")[columns].reset_index(drop=True)

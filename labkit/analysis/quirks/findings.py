@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -53,6 +53,11 @@ def find_quirks(traffic: Calls) -> pd.DataFrame:
     in a recording, which has the bytes. There is a row for each quirk in each call, with its
     `title`, `severity`, the `evidence`, the number of the `frame` that shows it, and a `remedy`.
     """
+    return quirks_except((), traffic)
+
+
+def quirks_except(known: Collection[str], traffic: Calls) -> pd.DataFrame:
+    """`find_quirks`, without the work of masking the evidence of the `known` quirks."""
     calls = load(traffic) if isinstance(traffic, pd.DataFrame) else calls_of(traffic)
     memory, rows = Memory(), []
     threaded = _threaded_in_one_pass if isinstance(calls, Iterator) else _threaded
@@ -60,7 +65,7 @@ def find_quirks(traffic: Calls) -> pd.DataFrame:
         reply = call.reply
         # A row of a usage log has none of these.
         if any((call.body, call.request, call.status, reply.parts, reply.error, reply.raw_finish)):
-            rows += _findings(Seen(call, reply, path_of(call), conversation, missed, memory))
+            rows += _findings(Seen(call, reply, path_of(call), conversation, missed, memory), known)
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
@@ -123,7 +128,7 @@ def _detectors(
     return detectors
 
 
-def _findings(seen: Seen) -> list[Json]:
+def _findings(seen: Seen, known: Collection[str]) -> list[Json]:
     """One call's rows of `find_quirks`, the most severe first."""
     call, quirks = seen.call, catalogue().quirks
     model = call.model or seen.reply.model or ""
@@ -143,7 +148,7 @@ def _findings(seen: Seen) -> list[Json]:
     rows = []
     for id, (text, frame, expects_refusal) in sorted(found.items()):
         quirk = quirks[id]
-        if found.keys().isdisjoint(quirk.yields_to):
+        if id not in known and found.keys().isdisjoint(quirk.yields_to):
             severity, text = quirk.severity, masked(mend(text), call)
             if len(text) > LONGEST_EVIDENCE:
                 text = text[: LONGEST_EVIDENCE - 1] + "…"

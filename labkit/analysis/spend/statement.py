@@ -70,7 +70,7 @@ def statement_of(
     usd = billed["usd"].sum(min_count=1)
     plan = 0.0 if as_model else billed.loc[equals(billed, "subscription", True), "usd"].sum()
     notes = notes_on(billed, revealed(problems), undated, snapshot, as_model)
-    prices = _prices(billed)
+    prices = prices_in_words(billed)
     headline = _headline(billed, usd, plan, prices, as_model)
     return Statement(usd, usd - plan, plan, prices, headline, notes)
 
@@ -134,7 +134,8 @@ def _headline(
     )
 
 
-def _prices(billed: pd.DataFrame) -> str:
+def prices_in_words(billed: pd.DataFrame) -> str:
+    """Such as "list prices of 2026-12-26"."""
     used = {rule for rules in billed["price_rules"].dropna().unique() for rule in rules.split("; ")}
     words = f"list prices of {prices_day(billed)}"
     return f"your own prices and {words}" if used - {r.id for r in corrections()} else words

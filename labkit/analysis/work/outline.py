@@ -96,7 +96,8 @@ class Step:
 
 def records(table: pd.DataFrame) -> Iterator[Any]:
     """A table's rows, with None for what is missing."""
-    return table.astype(object).where(table.notna(), None).itertuples()
+    cells = table.to_numpy(object, na_value=None)
+    return pd.DataFrame(cells, table.index, table.columns, dtype=object).itertuples()
 
 
 def cost_of(usd: float | None) -> str:

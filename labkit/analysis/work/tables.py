@@ -8,9 +8,10 @@ import pandas as pd
 from labkit.analysis.context.costs import priced_pieces
 from labkit.analysis.work.owners import Work, bare_ids, ends_of, in_order, work_of
 from labkit.billing import bill
-from labkit.billing.snapshots import SnapshotLike
+from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.billing.totals import summarise
 from labkit.records import COUNTS
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls, thread_calls
 
 _PLACE = ["source", "exchange"]
@@ -54,8 +55,12 @@ def tasks(
     that it goes on with. Calls that nobody asked for, such as titles, get a row with no `asked`, so
     that `usd` sums to the bill. docs/tasks.md lists all the columns.
     """
+    return remembered(traffic, _tasks, load_snapshot(snapshot), as_model, keep=pd.DataFrame).copy()
+
+
+def _tasks(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFrame:
     work = work_of(traffic)
-    calls = bill(work.turns, snapshot=snapshot, as_model=as_model)
+    calls = bill(work.turns, snapshot=prices, as_model=as_model)
     sums = summarise(calls, [calls["task"]])
     calls = calls[_OF_A_CALL].assign(end=ends_of(calls)).loc[in_order(calls)]
     by_task = calls.groupby("task")
@@ -86,8 +91,13 @@ def tool_runs(
     """
     if not hasattr(traffic, "turns"):  # calls that may be read only once
         traffic = thread_calls(traffic)
+    prices = load_snapshot(snapshot)
+    return remembered(traffic, _priced_runs, prices, as_model, keep=pd.DataFrame).copy()
+
+
+def _priced_runs(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFrame:
     runs = _runs(work_of(traffic))
-    pieces = priced_pieces(traffic, snapshot, as_model)
+    pieces = priced_pieces(traffic, prices, as_model)
     runs = runs.join(_charges(runs, pieces[pieces["counted"] & (pieces["kind"] == "tool_result")]))
     runs = runs.sort_values(["time", "row"], kind="stable", ignore_index=True)
     return runs[[*_OF_A_RUN.split(), *_PLACE, "conversation", "turn"]]

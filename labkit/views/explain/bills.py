@@ -5,14 +5,14 @@ import pandas as pd
 from labkit.analysis.spend import SpendChange, spend_by
 from labkit.analysis.spend.change import cache_drop, main_cause
 from labkit.analysis.spend.notes import Note
-from labkit.analysis.spend.statement import left_out_in_words, statement_of
+from labkit.analysis.spend.statement import left_out_in_words, prices_in_words, statement_of
 from labkit.analysis.spend.totals import keys_of
 from labkit.billing import bill_total, reconcile
 from labkit.billing.quotes import nearest_models
 from labkit.billing.snapshots import SnapshotLike
 from labkit.billing.totals import calls_in, left_out
 from labkit.records import words
-from labkit.records.guard import guarded
+from labkit.records.guard import guarded, revealed
 from labkit.views import page, tables
 
 _OPEN_NOTES = 4  # what the total leaves out, before the rest is folded
@@ -26,13 +26,13 @@ def prices(
     `billed` is the table from `labkit.bill`, and `snapshot` and `as_model` are what it was made
     with. It shows nothing, unless the calls are priced as another model or none has a price.
     """
-    said, current = statement_of(billed, as_model=as_model), page.current
-    current.prices = f"Costs are at {said.prices}."
+    current = page.current
+    current.prices = f"Costs are at {prices_in_words(revealed(billed))}."
     current.unpriced = left_out(billed).sum()
     if current.unpriced:
         current.prices += f" They leave out {left_out_in_words(billed)}."
-    if current.unpriced and pd.isna(said.usd):
-        page.caveat("{note:own}", note=said.notes[0])
+    if current.unpriced and billed["usd"].isna().all():
+        page.caveat("{note:own}", note=statement_of(billed, as_model=as_model).notes[0])
         if (
             as_model
             and not current.settings.redact
