@@ -45,7 +45,7 @@ _TOKENS = _words("tokens? usage")
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
 _keys_in = re.compile(rb'"([^"]*+)"\s*:').finditer
-_has_paid_word = re.compile(rb"oken|sage|ost|usd|Usd|USD|ollar|pend|harge").search
+_has_paid_word = re.compile(rb"(?i)token|usage|cost|usd|dollar|spend|charge").search
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _NONZERO_TEXT = re.compile(r"\$?-?(?=[0.,]*[1-9])[\d,]*\.?\d+([eE][-+]?\d+)?").fullmatch
 

@@ -93,15 +93,16 @@ class _Session(Struct):
         if typed.toolCalls:
             self._check_tools(typed)
         line = (self.file.counts_only and typed.without_text()) or typed.whole()
+        if "sessionId" in line:
+            self.header.update(line, messages=None)
+        if "type" in line and "messages" not in line:
+            self._add_message(line)
+            return
         for message in objects_at(line, "messages", "$set.messages", "$patch.updates"):
             if tools := message.get("toolCalls"):
                 self._check_tools(Line(source=strict_json({"toolCalls": tools})))
-        if "sessionId" in line:
-            self.header.update(line, messages=None)
         if messages := value_at(line, "messages", "$set.messages"):
             self._add_history(messages)
-        elif "type" in line:
-            self._add_message(line)
         elif self.keeps_text and (line.keys() & {"$patch", "$rewindTo"}):
             self.entries[len(self.entries)] = line
 
