@@ -25,16 +25,11 @@ def value_at(record: Any, *paths: str) -> Any:
 
     A path is a key, or the keys of nested objects joined by dots.
     """
-    for path in paths:
-        if value := _at(record, path):
-            return value
+    if isinstance(record, dict):
+        for path in paths:
+            if value := record.get(path) or ("." in path and dig(record, *path.split("."))):
+                return value
     return None
-
-
-def _at(record: Any, path: str) -> Any:
-    if isinstance(record, dict) and path in record:
-        return record[path]
-    return dig(record, *path.split(".")) if "." in path else None
 
 
 def text_at(record: Any, *paths: str) -> str | None:
@@ -51,8 +46,9 @@ def time_at(record: Any, *paths: str) -> datetime | None:
 
 def tokens(record: Any, *paths: str) -> int | None:
     """The count at the first of the paths that has one, which may be zero."""
-    for path in paths:
-        if (value := _at(record, path)) is not None:
+    for path in paths if isinstance(record, dict) else ():
+        value = record[path] if path in record else dig(record, *path.split("."))
+        if value is not None:
             if (count := as_count(value)) is None:
                 raise ValueError(f"`{path}` is {str(value)[:40]!r}, which is not a count")
             return count
