@@ -17,7 +17,7 @@ from labkit.readers.fields import UsageFields, objects_at, text_at, time_at, tok
 from labkit.readers.file import File, Json, strict_json
 from labkit.readers.logged import logged, parts_of, set_times, tool_call, unknown_message
 from labkit.readers.tools import outcome_of_response
-from labkit.records import Call, Reasoning
+from labkit.records import Call, Part, Reasoning
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, objects, string
@@ -125,6 +125,8 @@ class _Session(Struct):
         is_uncounted = message.get("toolCalls") and message.get("model") and key not in self.calls
         if message.get("tokens") or is_uncounted:
             self.calls[key] = call = _call(message, self.header, time)
+            if not self.file.counts_only:
+                call.reply.parts = tuple(_reply_parts(message))
             if self.header.get("kind") == "subagent":  # in a folder named for its parent
                 folder = self.file.path.parent.name
                 call.agent, call.agent_type = call.session, SUBAGENT
@@ -227,6 +229,14 @@ def _run(tool: Json, started: datetime | None) -> ToolRun:
     return run
 
 
+def _reply_parts(message: Json) -> Iterator[Part]:
+    for thought in objects_at(message, "thoughts"):
+        if text := text_at(thought, "description"):
+            yield Reasoning(text)
+    yield from parts_of(message.get("content"))
+    yield from map(tool_call, objects_at(message, "toolCalls"))
+
+
 def _call(message: Json, header: Json, time: datetime | None) -> Call:
     counts = message.get("tokens")
     usage = _USAGE.usage(counts)
@@ -246,7 +256,5 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
         project=(text_at(header, "projectHash") or "")[:12] or None,
     )
     call.tool_runs = tuple(_run(tool, time) for tool in tools)
-    ideas = (text_at(thought, "description") for thought in objects_at(message, "thoughts"))
-    reasoning = [Reasoning(text) for text in ideas if text]
-    call.reply.parts = (*reasoning, *parts_of(message.get("content")), *map(tool_call, tools))
+    call.tool_call_count = len(tools)
     return call

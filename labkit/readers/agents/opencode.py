@@ -77,7 +77,7 @@ def _session(file: File, export: Json, transcript: Transcript | None) -> Iterato
         place, message = numbered
         message = _nested(message, model)
         info, parts = message["info"], objects_at(message, "parts")
-        calls = list(_calls_in(session, place, info, parts))
+        calls = list(_calls_in(file, session, place, info, parts))
         for part in parts:
             # A subagent has a session of its own, and the others only repeat text that they read.
             if part.get("tool") not in ("task", "read", "bash"):
@@ -158,7 +158,9 @@ def _nested(message: Json, model: Json) -> Json:
     return {"info": message | info, "parts": named}
 
 
-def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Iterator[Call]:
+def _calls_in(
+    file: File, session: Json, place: int, info: Json, parts: list[Json]
+) -> Iterator[Call]:
     """In older versions one message held many steps, and its own tokens were the last step's."""
     if info.get("role") != "assistant":
         return
@@ -193,7 +195,9 @@ def _calls_in(session: Json, place: int, info: Json, parts: list[Json]) -> Itera
         # A fork gives its copies new ids, but keeps their order and times.
         stamp = created.timestamp() if created else info.get("id")
         call.call_id = f"opencode:{place}.{number}:{stamp}:{usage.input}:{usage.output}"
-        call.reply.parts = tuple(parts_of([p for p in own if p.get("type") in _OF_A_REPLY]))
+        call.tool_call_count = len(call.tool_runs)
+        if not file.counts_only:
+            call.reply.parts = tuple(parts_of([p for p in own if p.get("type") in _OF_A_REPLY]))
         # A message is completed only after its tools have run.
         last_tool = max((run.started for run in call.tool_runs if run.started), default=None)
         ended = time_at(info, "time.streamed") or last_tool or time_at(info, "time.completed")

@@ -213,7 +213,8 @@ class _Session(Struct):
                 call.agent_type = text_at(subagent, "agent") or SUBAGENT
             add_caveat(self.calls[start:], "may_repeat_others")
             for each in messages:  # it may have had subagents of its own
-                self._add_hidden(entry, each.get("details"), path, text_at(each, "toolCallId"))
+                if details := each.get("details"):
+                    self._add_hidden(entry, details, path, text_at(each, "toolCallId"))
             subagent.clear()  # so that it is not reported below
         if subagents and isinstance(data, dict):  # its totals only repeat theirs
             data = {key: value for key, value in data.items() if not _is_total(key)}
@@ -289,7 +290,8 @@ def _subagents(data: Any) -> Iterator[Json]:
     """
     if isinstance(data, list):
         for inner in data:
-            yield from _subagents(inner)
+            if isinstance(inner, (dict, list)):
+                yield from _subagents(inner)
     elif isinstance(data, dict):
         parts = list(_subagents([value for key, value in data.items() if key != "messages"]))
         if "messages" not in data and _output(data) and _account_for(parts, data):
