@@ -34,6 +34,7 @@ from labkit.billing.quantities import (
 from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.records import Call, LabkitError
 from labkit.traffic import turns_of
+from labkit.traffic.derived import remembered
 
 Calls: TypeAlias = Iterable[Call] | pd.DataFrame
 
@@ -57,7 +58,16 @@ def bill(
     A call that cannot be priced has no `usd`; `price_basis` and `price_gap` say why. `bill_total`
     adds the table up, and `bill_certainty` says in words what the total leaves out.
     """
-    table, prices = _table_of(turns), load_snapshot(snapshot)
+    prices = load_snapshot(snapshot)
+    if as_model or on:  # there may be any number of these, so they are not kept
+        return _billed(turns, prices, as_model, on, assume_writes)
+    return remembered(turns, _billed, prices, None, None, False).copy(deep=False)
+
+
+def _billed(
+    turns: Call | Calls, prices: Snapshot, as_model: str | None, on: When, assume_writes: bool
+) -> pd.DataFrame:
+    table = _table_of(turns)
     for needed in (TOKENS, *([] if as_model else [["model"]])):
         if not any(name in table for name in needed):
             raise LabkitError(f"a bill needs a column named {' or '.join(needed)}")

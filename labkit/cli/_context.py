@@ -7,7 +7,7 @@ import pandas as pd
 
 import labkit
 from labkit.analysis.advice.items import advice_items, how_to_read, no_saving, together_sentence
-from labkit.analysis.context.costs import context_summary, totals_by
+from labkit.analysis.context.summary import context_summary, totals_by
 from labkit.analysis.spend.statement import statement_of
 from labkit.cli._overview import print_notes, print_total
 from labkit.cli._terminal import echo_problems, echo_table, print_table, redacting, say, with_totals

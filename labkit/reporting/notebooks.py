@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import click
 import nbformat
 import papermill
+from jupyter_core.utils import ensure_event_loop
 from papermill.engines import NBClientEngine
 from papermill.execute import raise_for_execution_errors, remove_error_markers
 from papermill.iorw import load_notebook_node
@@ -123,14 +125,15 @@ def run_all(
     shared = iter(waiting)
 
     def work(core: int) -> None:
-        for number, (path, parameters) in shared:
-            # Ours share a kernel, to share its imports. Any other may have changed them.
-            is_ours = path.parent == bundled("notebooks")
-            kernel = kernels[core] = kernels[core].cleared(reuse=is_ours)
-            runs[number] = _run(path, parameters, kernel, path in optional)
-            kernel.is_clean = is_ours and not runs[number].error
-            progress.advance(bar)
-        kernels[core].stop()
+        with closing(ensure_event_loop()):  # this thread's, which Jupyter would leave open
+            for number, (path, parameters) in shared:
+                # Ours share a kernel, to share its imports. Any other may have changed them.
+                is_ours = path.parent == bundled("notebooks")
+                kernel = kernels[core] = kernels[core].cleared(reuse=is_ours)
+                runs[number] = _run(path, parameters, kernel, path in optional)
+                kernel.is_clean = is_ours and not runs[number].error
+                progress.advance(bar)
+            kernels[core].stop()
 
     progress = Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()

@@ -1,5 +1,6 @@
 """What a report and a sweep choose to run and to say, and the manual's notebook of one's own."""
 
+import hashlib
 import json
 import re
 import subprocess
@@ -13,7 +14,7 @@ from conftest import ROOT
 
 import labkit
 from labkit import LabkitError
-from labkit.reporting import kernels, notebooks, sweep, workspace
+from labkit.reporting import inputs, kernels, notebooks, sweep, workspace
 from labkit.reporting.report import write_report
 from labkit.views import page
 
@@ -172,3 +173,19 @@ def test_a_lab_in_the_working_folder_does_not_import_from_it(folder, safe, tmp_p
     monkeypatch.setattr("os.execve", lambda *arguments: started.extend(arguments))
     workspace.open_jupyterlab(tmp_path / folder, [])
     assert "-P" in started[1] and started[2].get("PYTHONSAFEPATH") == safe
+
+
+def test_the_hash_of_an_input_follows_a_rewrite_of_the_same_size(tmp_path):
+    parameters = {"source": str(path := table(tmp_path / "usage.csv", 1)), "columns": COLUMNS}
+    for day in ("11-02", "11-02", "11-03"):  # the second comes from the cache
+        if day not in path.read_text():
+            path.write_text(path.read_text().replace("11-02", day))
+        (found,) = inputs.record(parameters, inputs.read(parameters))["inputs"]
+        assert found["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def test_kernels_that_ran_nothing_are_stopped_after_an_error():
+    with pytest.raises(LabkitError), kernels.started(1) as (kernel,):
+        process = kernel.provisioner.process
+        raise LabkitError("a misspelt parameter")
+    assert process.poll() is not None

@@ -10,9 +10,10 @@ import pandas as pd
 
 from labkit.analysis.advice.catalogue import Setting, catalogue
 from labkit.analysis.cache.breaks import find_breaks
+from labkit.analysis.cache.counts import replaced, with_hits
 from labkit.analysis.cache.playback import WhatIf
 from labkit.analysis.cache.simulator import simulated
-from labkit.analysis.cache.traffic import CacheTraffic, replaced, with_hits
+from labkit.analysis.cache.traffic import CacheTraffic
 from labkit.analysis.context.profile import Profile
 from labkit.analysis.context.whatif import trimmed
 from labkit.billing.bills import usd_of

@@ -13,9 +13,10 @@ import pandas as pd
 
 from labkit.analysis.advice.case import AgentCalls, Proposal
 from labkit.analysis.advice.catalogue import Setting, catalogue
+from labkit.analysis.cache.counts import extra_calls, replaced, rescaled
 from labkit.analysis.cache.fit import misfit
 from labkit.analysis.cache.rules import rules_for
-from labkit.analysis.cache.traffic import extra_calls, parents_of, replaced, rescaled
+from labkit.analysis.cache.traffic import parents_of
 from labkit.analysis.context.whatif import Compaction, restarted, summary_size
 from labkit.billing.bills import usd_of
 from labkit.billing.prices import Entry

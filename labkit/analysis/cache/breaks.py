@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from labkit.analysis.cache.counts import with_hits
 from labkit.analysis.cache.rules import cache_rules
 from labkit.analysis.cache.traffic import (
     CachedRequest,
@@ -9,7 +10,6 @@ from labkit.analysis.cache.traffic import (
     cache_traffic,
     earliest_in_reach,
     parents_of,
-    with_hits,
 )
 from labkit.analysis.context.profile import profile_of, what_came_before
 from labkit.billing.bills import usd_of

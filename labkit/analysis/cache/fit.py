@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
+from labkit.analysis.cache.counts import with_cache_counts
 from labkit.analysis.cache.playback import baseline
-from labkit.analysis.cache.traffic import CacheTraffic, parents_of, with_cache_counts
+from labkit.analysis.cache.traffic import CacheTraffic, parents_of
 from labkit.billing.bills import usd_of
 from labkit.billing.snapshots import SnapshotLike
 from labkit.records.words import dollars

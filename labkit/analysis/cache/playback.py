@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from labkit.analysis.cache.counts import LONG_WRITES
 from labkit.analysis.cache.differences import in_order
 from labkit.analysis.cache.traffic import (
-    LONG_WRITES,
     CachedRequest,
     CacheTraffic,
     earliest_in_reach,

@@ -9,19 +9,17 @@ import numpy as np
 import pandas as pd
 
 from labkit.analysis.cache.breaks import find_breaks
-from labkit.analysis.cache.fit import misfit
-from labkit.analysis.cache.playback import WhatIf, baseline, plan, played_back
-from labkit.analysis.cache.traffic import (
+from labkit.analysis.cache.counts import (
     LONG_WRITES,
-    CacheTraffic,
-    cache_traffic,
     extra_calls,
-    parents_of,
     recount,
     replaced,
     rescaled,
     with_cache_counts,
 )
+from labkit.analysis.cache.fit import misfit
+from labkit.analysis.cache.playback import WhatIf, baseline, plan, played_back
+from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic, parents_of
 from labkit.billing import bill
 from labkit.billing.bills import usd_of
 from labkit.billing.snapshots import SnapshotLike, load_snapshot

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from msgspec import Struct
 
-from labkit.analysis.cache.traffic import LONG_WRITES, extra_calls, recount, replaced
+from labkit.analysis.cache.counts import LONG_WRITES, extra_calls, recount, replaced
 from labkit.analysis.context.content import Floats, ratio
 from labkit.analysis.context.layout import ZONES, known, tokens_held, zone_sizes
 from labkit.analysis.context.profile import Profile, profile_of

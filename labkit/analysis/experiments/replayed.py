@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from labkit.analysis.cache.counts import recount, with_cache_counts
 from labkit.analysis.cache.playback import baseline
 from labkit.analysis.cache.rules import cache_rules
-from labkit.analysis.cache.traffic import cache_traffic, recount, rules_table, with_cache_counts
+from labkit.analysis.cache.traffic import cache_traffic, rules_table
 from labkit.records.jsontext import dig
 from labkit.records.usage import hit_rate
 from labkit.traffic.threads.prompts import Prompt, tokens_in

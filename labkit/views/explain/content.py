@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from labkit.analysis.context.costs import context_summary, totals_by
+from labkit.analysis.context.summary import context_summary, totals_by
 from labkit.analysis.work import outline
 from labkit.analysis.work.tables import has_outcome
 from labkit.views import page

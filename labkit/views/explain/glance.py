@@ -7,7 +7,7 @@ import pandas as pd
 
 import labkit
 from labkit.analysis.advice.items import advice_items, no_saving
-from labkit.analysis.context.costs import context_summary
+from labkit.analysis.context.summary import context_summary
 from labkit.analysis.spend import SpendChange
 from labkit.analysis.spend.change import main_cause
 from labkit.analysis.spend.statement import failures_in_words, statement_of
