@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from labkit.records import Error
@@ -103,6 +102,8 @@ def retry_after(headers: Mapping[str, str], error: Any = None) -> float | None:
         return milliseconds / 1000
     if (seconds := _seconds(headers.get("retry-after"))) is not None:
         return seconds
+    from email.utils import parsedate_to_datetime  # late, since it is slow to import
+
     try:
         until, now = (parsedate_to_datetime(headers[name]) for name in ("retry-after", "date"))
         return max(0.0, (until - now).total_seconds())

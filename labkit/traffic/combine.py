@@ -103,7 +103,7 @@ def gathered(sources: Sources) -> Combined:
     def rows_of(job: Job, source: Scan | pd.DataFrame) -> Columns | pa.Table:
         is_file = isinstance(source, Scan)
         if is_file and not source.is_table:
-            found.problems += [(job.source, *problem) for problem in source.problems]
+            found.problems += [(job.source, line, why) for line, why in source.problems]
             found.failed |= source.failed
             pages.extend((job.source, page) for page in source.pages)
             sizes.append(len(source.columns.get("exchange", ())))

@@ -109,10 +109,11 @@ def without_early_copies(rows: pa.Table) -> pa.Table:
     early = pc.ends_with(rows["call_id"], ":uncounted").fill_null(False).to_numpy()
     if not early.any():
         return rows
-    calls = table.picked(rows, ["session", "agent", "time", "output", "file"])
-    pairs = calls[early].reset_index().merge(calls.dropna(subset="output"), on=list(calls)[:3])
-    outdated = pairs["index"][pairs["file_x"] != pairs["file_y"]]
-    return table.kept(rows, ~calls.index.isin(outdated))
+    keys = ["session", "agent", "time"]
+    at_such_a_time = pc.is_in(rows["time"], rows["time"].filter(early)).to_numpy()
+    calls = table.picked(rows, [*keys, "output", "file"], at_such_a_time)
+    pairs = calls[early[calls.index]].reset_index().merge(calls.dropna(subset="output"), on=keys)
+    return table.without(rows, pairs["index"][pairs["file_x"] != pairs["file_y"]])
 
 
 @dataclass(eq=False)

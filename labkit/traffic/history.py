@@ -43,7 +43,7 @@ def history(everything: pa.Table, earlier: list[Path]) -> History:
     now, places = counted_once(everything)
     proof = evidence(everything, places)
     # An earlier release may have taken for a call what is now known to be a copy.
-    repeats = everything.filter(~np.isin(np.arange(len(everything)), places))
+    repeats = table.without(everything, places)
     live = table.stack([now, proof, repeats.select(now.column_names)])
     old, was, new = _missing(live, earlier)
     if not len(old):

@@ -32,15 +32,7 @@ _ASIDE = "set-aside.parquet"  # calls that are left out, and what unattributed u
 REPLACED = "replaced.parquet"  # rows of exports that gave way to newer figures
 
 
-class _Counts(NamedTuple):
-    path: Path
-    calls: int
-    files: int
-    unchanged: int  # files that were not read again
-    problems: list[Located]
-
-
-class Ingested(_Counts):
+class Ingested(NamedTuple):
     """What `ingest` did. `path` is the table, with `calls` rows from `files` files.
 
     unchanged: files that were not read again.
@@ -50,11 +42,18 @@ class Ingested(_Counts):
     kept_apart: rows of earlier exports that this run took for another account's.
     """
 
-    gone = replaced = kept_apart = 0
-    kept = True
+    path: Path
+    calls: int
+    files: int
+    unchanged: int
+    problems: list[Located]
+    gone: int
+    kept: bool
+    replaced: int
+    kept_apart: int
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        facts = self._asdict() | vars(self) | {"problems": len(self.problems)}
+        facts = self._asdict() | {"problems": len(self.problems)}
         return card("Ingested", [(name.replace("_", " "), value) for name, value in facts.items()])
 
 
@@ -129,10 +128,8 @@ def ingest(
             if stale.name not in wanted:
                 stale.unlink()
         calls = _write(found, problems, target, keep=kept)
-    done = Ingested(target, calls, len(jobs), unchanged, problems)
-    done.gone, done.kept = found.calls_gone, kept
-    done.replaced, done.kept_apart = len(found.replaced), found.kept_apart
-    return done
+    earlier = found.calls_gone, kept, len(found.replaced), found.kept_apart
+    return Ingested(target, calls, len(jobs), unchanged, problems, *earlier)
 
 
 def _real(path: str | Path) -> str:

@@ -89,7 +89,7 @@ def local_times(turns: pd.DataFrame, tz: str | None) -> pd.Series:
     """
     utc = utc_times(turns)
     local = utc.dt.tz_convert(zone(tz or "UTC")).dt.tz_localize(None)
-    if "caveats" not in turns:
+    if tz in (None, "UTC") or "caveats" not in turns:
         return local
     whole_day = turns["caveats"].astype("str").str.contains("whole_day", regex=False)
     return local.mask(whole_day, utc.dt.tz_localize(None))

@@ -5,7 +5,6 @@ usage in its parent's log, and two attempts that a log keeps as one call. The ro
 those calls are loaded too.
 """
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,7 +45,7 @@ def without_repeated_sums(rows: pa.Table, labels: list[str]) -> pa.Table:
         for name in ("first", "place_last")
         for place, row in zip(attempts[name], given, strict=True)
     }
-    return table.kept(table.updated(rows, changes), ~np.isin(np.arange(len(rows)), found["place"]))
+    return table.without(table.updated(rows, changes), found["place"])
 
 
 def _with_subagents_found(rows: pa.Table) -> pa.Table:

@@ -30,6 +30,7 @@ SCHEMA = pa.schema(
 )
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _NEVER_MISSING = {"exchange": 0, "has_request": False, "has_body": False, "kind": "generation"}
+_PLAIN = ["exchange", "has_request", "has_body"]  # never missing, so they have numpy's types
 _BATCH = 20_000  # rows held as Python objects at a time
 _NOTHING = [None]
 
@@ -102,6 +103,13 @@ def kept(rows: pa.Table, stays: np.ndarray) -> pa.Table:
     return pa.table(columns, schema=rows.schema)
 
 
+def without(rows: pa.Table, places: np.ndarray | pd.Series) -> pa.Table:
+    """The table without the rows at these positions."""
+    stays = np.ones(len(rows), bool)
+    stays[places] = False
+    return kept(rows, stays)
+
+
 def with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return rows.set_column(SCHEMA.get_field_index(name), name, values)
 
@@ -109,7 +117,7 @@ def with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
 def frame(rows: pa.Table) -> pd.DataFrame:
     """The rows as a DataFrame. Counts are Int64, so that one that is unknown stays missing."""
     turns = rows.to_pandas(types_mapper=_NULLABLE.get)
-    return turns.astype({"exchange": int, "has_request": bool, "has_body": bool})
+    return turns.assign(**{name: rows[name].to_numpy() for name in _PLAIN})
 
 
 def picked(rows: pa.Table, names: list[str], wanted: Any = None) -> pd.DataFrame:

@@ -50,7 +50,8 @@ def evidence(everything: pa.Table, kept: np.ndarray) -> pa.Table:
     """
     rows = everything.select(table.SCHEMA.names)
     totals = rows.filter(table.is_among(rows["kind"], STATED_TOTAL) & latest_totals(rows))
-    others = rows.filter(~np.isin(np.arange(len(rows)), kept) & _is_call(rows) & _is_summed(rows))
+    others = table.without(rows, kept)
+    others = others.filter(_is_call(others) & _is_summed(others))
     others = others.filter(pc.is_in(others["session"], totals["session"]))
     return table.stack([without_repeats(totals), others])
 
