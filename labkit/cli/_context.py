@@ -84,6 +84,8 @@ def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int | None) 
             say(step, lead="   - " if len(item.steps) > 1 else "   ")
         if len(item.steps) > switches:
             say(f"Add --top {len(item.steps)} to see them all.", lead="   ")
+    closing = together_sentence(savings)
     if more := len(items) - len(shown):
-        say(f"Add --top {len(items)} to see {count(more, 'more change')}.")
-    say(how_to_read(shown) + ("" if more else f" {together_sentence(savings)}"))
+        closing = f"Add --top {len(items)} to see {count(more, 'more change')}."
+    click.echo()
+    say(f"{how_to_read(shown)} {closing}")

@@ -69,7 +69,7 @@ def _range(rows: pd.DataFrame, part: str) -> str:
 
 def how_to_read(items: list[Advice]) -> str:
     """What the amounts of these items mean, and how the list is ordered."""
-    said = ["Each saving is an estimate, given as a best case or as a likely range."]
+    said = ["Each saving is an estimate: a best case, or a likely range."]
     if len(items) > 1 and items[-1].changes_model:
         said.append("Changing models comes last, because you need to check their answers first.")
     if any(item.plan for item in items):

@@ -308,7 +308,7 @@ def test_advice_from_the_cache_is_the_same_and_follows_ones_own_prices(
         prices.write_text(f"model,input,cache_read,cache_write,output\n{MODEL},2,0.1,{write},10\n")
         fresh = advice(*sources, snapshot=prices)
         assert fresh.loc["cap", "usd_saved"] == millionths(40_000 * (write + 2 * 0.1))
-    monkeypatch.setattr("labkit.analysis.advice._savings", None)
+    monkeypatch.setattr("labkit.analysis.advice.cache_traffic", None)
     pd.testing.assert_frame_equal(advice(*sources, snapshot=prices), fresh)
 
 
