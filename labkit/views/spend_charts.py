@@ -16,6 +16,8 @@ from labkit.views.charts import COLOURS, chart, label
 from labkit.views.explain.bills import period_names
 from labkit.views.page import formatted
 
+_TIME_SLOTS = 2000  # across a chart, so that each is under half a pixel wide
+
 
 def bridge_chart(change: SpendChange) -> Axes | None:
     """What changed the cost: from the earlier bill to the later one, a step for each cause.
@@ -67,6 +69,9 @@ def limit_chart(turns: pd.DataFrame) -> Axes | None:
     axes = chart("Use of the subscription", x=f"Time ({page.current.zone})", y="Limit used (%)")
     used, reached = readings.dropna(subset="used_percent"), readings.dropna(subset="message")
     for (who, minutes), own in used.groupby(["who", "window_minutes"], dropna=False):
+        if len(own) > _TIME_SLOTS:  # equal readings in one slot would only be drawn on one spot
+            slot = pd.cut(own["at"], _TIME_SLOTS, labels=False, duplicates="drop")
+            own = own.assign(slot=slot).drop_duplicates(["slot", "used_percent"])
         whose = "" if who == "unknown" else f" {label(page.name(who, 'user'), 20)}:"
         window = f"{whose} {_limit_name(minutes).capitalize()}"
         axes.plot(own["at"], own["used_percent"], "o", ms=3, label=window, clip_on=False)

@@ -1,5 +1,7 @@
 """What notebook 09 says and plots."""
 
+import json
+
 import pandas as pd
 import pytest
 from matplotlib.axes import Axes
@@ -63,3 +65,15 @@ def test_a_new_project_has_no_other_cause_and_unpriced_calls_are_no_cause(tmp_pa
     assert "They cover different projects" in text and "The cost rose" not in text
     assert "blog | $0.00 | $4.00 | $4.00 | Only in the later period" in text
     assert "Calls with no price" not in text
+
+
+def test_readings_that_would_cover_each_other_are_drawn_once():
+    """Two bursts of 1,500 readings, a month apart. Each has one reading that stands out."""
+    readings = [
+        {"at": f"2026-{month}-01T00:00:{n // 100:02}Z", "used_percent": 90 if n == 700 else 10}
+        for month in (11, 12)
+        for n in range(1500)
+    ]
+    turns = labkit.load(labkit.bundled("data", "agent-log")).turns().head(1)
+    (line,) = views.limit_chart(turns.assign(limits=json.dumps(readings))).lines
+    assert list(line.get_ydata()) == [10, 90, 10, 90]

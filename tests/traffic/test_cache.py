@@ -124,7 +124,7 @@ def test_the_profile_and_the_tasks_are_the_same_from_the_cache(opened, monkeypat
     def analyses(source):
         traffic = labkit.load(source, warn=False)
         tables = labkit.context_costs, labkit.tasks, labkit.tool_runs, labkit.savings
-        return [table(traffic) for table in tables]
+        return [table(traffic) for table in (*tables, labkit.cache_breaks)]
 
     source = labkit.bundled("data", "agent-tasks")
     expected = analyses(source)

@@ -13,8 +13,9 @@ from labkit.analysis.cache.traffic import (
 )
 from labkit.analysis.context.profile import profile_of, what_came_before
 from labkit.billing.bills import usd_of
-from labkit.billing.snapshots import SnapshotLike
+from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.traffic import Traffic
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.prompts import tokens_in
 from labkit.traffic.threads.table import Calls
 
@@ -40,6 +41,13 @@ def cache_breaks(
     call, `diagnosis` the vendor's own report, and `preceded_by` what a log shows just before an
     unexplained break.
     """
+    # With requests the table quotes prompts, which the cache on disk must not hold.
+    is_logged = isinstance(traffic, Traffic) and not traffic.turns()["has_request"].any()
+    keep = pd.DataFrame if is_logged else None
+    return remembered(traffic, _priced, load_snapshot(snapshot), as_model, keep=keep).copy()
+
+
+def _priced(traffic: Calls, snapshot: Snapshot, as_model: str | None) -> pd.DataFrame:
     cached = cache_traffic(traffic)
     found = cached.once(find_breaks)
     turns, lost = cached.turns.loc[found.index], found["tokens_lost"]

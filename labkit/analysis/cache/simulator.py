@@ -1,7 +1,7 @@
 """A recorded run as it would have been under a what-if, priced by `bill`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -22,10 +22,12 @@ from labkit.analysis.cache.playback import WhatIf, baseline, plan, played_back
 from labkit.analysis.cache.traffic import CacheTraffic, cache_traffic, parents_of
 from labkit.billing import bill
 from labkit.billing.bills import usd_of
-from labkit.billing.snapshots import SnapshotLike, load_snapshot
+from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.billing.totals import bill_total, calls_in, left_out
 from labkit.records.usage import INPUTS, hit_rate
 from labkit.records.words import count
+from labkit.traffic.cache import is_frozen
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls, models_of
 
 # How far the counts of two vendors may differ for the same text.
@@ -103,13 +105,25 @@ def cache_what_ifs(
     cannot price, which keep their real cost. `note` says when token counts were rescaled for
     another model, or why labkit cannot tell the cost.
     """
+    what_ifs = tuple((name, WhatIf(**options)) for name, options in changes.items())
+    key = what_ifs, load_snapshot(snapshot), as_model, only_applicable
+    # Only a report's are kept on disk. A notebook's sliders would push out the larger entries.
+    return remembered(traffic, _compared, *key, keep=pd.DataFrame if is_frozen() else None).copy()
+
+
+def _compared(
+    traffic: Calls,
+    what_ifs: Iterable[tuple[str, WhatIf]],
+    snapshot: Snapshot,
+    as_model: str | None,
+    only_applicable: bool,
+) -> pd.DataFrame:
     cached = cache_traffic(traffic)
     billed = bill(cached.turns, snapshot=snapshot, as_model=as_model)
     paid, usd = billed["usd"], billed["usd"].sum(min_count=1)
     doubt = misfit(cached, snapshot, as_model)
     rows: dict[str, tuple[float, int, str | None]] = {"as it ran": (usd, 0, None)}
-    for name, options in changes.items():
-        what = WhatIf(**options)
+    for name, what in what_ifs:
         run = simulated(cached, what, snapshot, as_model)
         no_rate = run["price_gap"].str.contains("its tier", na=False) & what.batch
         lost = paid.notna() & (run["usd"].isna() | no_rate)
