@@ -24,7 +24,7 @@ from labkit.traffic.repeated_sums import without_repeated_sums
 from labkit.traffic.repos import repo_names
 from labkit.traffic.rows import Columns, call_of
 from labkit.traffic.scan import Located, Scan, contained, labelled, problems_of
-from labkit.traffic.unattributed_usage import latest_totals, with_unattributed_usage
+from labkit.traffic.unattributed_usage import with_latest_totals, with_unattributed_usage
 
 Sources = Iterable[tuple[Job, Scan | pd.DataFrame]]  # each with how it is to be read
 
@@ -79,7 +79,7 @@ class Combined:
         """The `places` of the period's generation calls."""
         turns = period.rows(self.turns[["time", "caveats", "kind"]])
         places = self.places.loc[turns.index[turns["kind"] == "generation"]]
-        return set(zip(places["file"].tolist(), places["place"].tolist(), strict=True))
+        return set(places.itertuples(index=False, name=None))
 
 
 def combine(sources: Sources) -> Combined:
@@ -148,9 +148,8 @@ def counted_once(everything: pa.Table, gone: pa.Table | None = None) -> tuple[pa
     is_export = rows["stored"].to_numpy() | table.is_among(rows["format"], "otlp")
     is_export &= rows["file"].to_numpy() >= 0
     # A stored row of a vendor's report may say whose it is, where the report itself does not.
-    if is_export.any():
-        is_named = pc.and_(rows["user"].is_valid(), rows["call_id"].is_valid())
-        is_export &= ~(_is_vendors_sum(rows) & is_named.to_numpy())
+    is_named = pc.and_(rows["user"].is_valid(), rows["call_id"].is_valid()).to_numpy()
+    is_export &= ~(is_named & table.is_like(rows["format"], deduplicate.SUMS_BY_KEY))
     if is_export.any() and not is_export.all():  # drop our own exports of the other sources
         stays = ~is_export
         stays[is_export] = ~deduplicate.exported(
@@ -162,18 +161,14 @@ def counted_once(everything: pa.Table, gone: pa.Table | None = None) -> tuple[pa
 
 
 def _counted(everything: pa.Table) -> pa.Table:
-    rows = deduplicate.without_repeats(table.kept(everything, latest_totals(everything)))
+    rows = deduplicate.without_repeats(with_latest_totals(everything))
     rows = deduplicate.merge_copies(deduplicate.without_early_copies(rows))
     return with_unattributed_usage(without_repeated_sums(rows, deduplicate.LOG_LABELS), everything)
 
 
-def _is_vendors_sum(rows: pa.Table) -> np.ndarray:
-    return table.is_like(rows["format"], deduplicate.SUMS_BY_KEY)
-
-
 def _clashes(rows: pa.Table) -> Iterator[Located]:
     """A problem for each export whose rows lost to larger ones, which may be another account's."""
-    keys, is_sum = ["call_id", "user"], _is_vendors_sum(rows)
+    keys, is_sum = ["call_id", "user"], table.is_like(rows["format"], deduplicate.SUMS_BY_KEY)
     if not is_sum.any():
         return
     versions = table.picked(rows, ["source", *keys, *INPUTS, "output"], is_sum)
@@ -195,18 +190,17 @@ def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) ->
     file, found = File(Path(job.path)), table.stack([])
     with contained(job, file):
         if frame is None:
-            found, carried = parquet.read(file)
-            problems += carried
+            found = table.stack(parquet.batches(file, problems))
         elif parquet.is_turns(list(frame.columns)) and not job.columns:
             found = parquet.conform(pa.Table.from_pandas(frame))
         else:  # any other DataFrame is read as the CSV file that it would be saved as
-            calls = exports.read_frame(file, frame, job.columns)
-            found = table.from_calls(labelled(calls, job))
+            found = table.from_calls(labelled(exports.read_frame(file, frame, job.columns), job))
     problems += [(job.source, *problem) for problem in problems_of(file)]
     if job.provider:
         named = found["provider"].fill_null(provider_name(job.provider))
         found = table.with_column(found, "provider", named)
     if job.user:
-        users = pa.repeat(job.user, len(found)).cast("large_string")
-        found = table.with_column(found, "user", users)
+        found = table.with_column(
+            found, "user", pa.repeat(job.user, len(found)).cast("large_string")
+        )
     return found

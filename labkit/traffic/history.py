@@ -82,7 +82,7 @@ def _missing(live: pa.Table, earlier: list[Path]) -> tuple[pa.Table, pd.DataFram
             )
             ahead = pc.index_in(ids, live["call_id"], skip_nulls=True)
             for batch in parquet.batches(File(path), []):
-                sources.update(pc.unique(batch["source"]).to_pylist())
+                sources.update(batch["source"].unique().to_pylist())
                 places = _still_logged(compared, batch, ahead[: len(batch)])
                 ahead = ahead[len(batch) :]
                 is_new[places[places >= 0]] = False
@@ -90,7 +90,7 @@ def _missing(live: pa.Table, earlier: list[Path]) -> tuple[pa.Table, pd.DataFram
         except Refusal as error:
             raise LabkitError(f"{path}: {error}; move it away, or give --forget") from None
     old = table.stack(found)
-    staying = sources & set(pc.unique(live["source"]).to_pylist())
+    staying = sources.intersection(live["source"].unique().to_pylist())
     is_new &= len(old) > 0  # with nothing to compare them to, no new rows are needed
     was, new = _comparable(old, staying), _comparable(live.filter(is_new), staying)
     was = was.drop_duplicates()  # a run that was killed may have left a row in both tables
@@ -104,7 +104,7 @@ def _still_logged(live: pa.Table, old: pa.Table, places: pa.ChunkedArray) -> np.
 
     An export's rows are never matched in this way, since their figures may have changed.
     """
-    same = pc.invert(pc.match_substring_regex(old["format"], parquet.EXPORTS))
+    same = ~table.is_like(old["format"], parquet.EXPORTS)
     for name in _COMPARED:
         was, now = old[name], live[name].take(places)
         same = pc.and_(same, pc.or_kleene(was.is_null(), pc.equal(was, now)))

@@ -36,15 +36,10 @@ def write(rows: pa.Table, problems: list[Located], path: Path, scratch: Path) ->
     scratch.replace(path)
 
 
-def read(file: File) -> tuple[pa.Table, list[Located]]:
-    """A table of ours and the problems stored with it. Columns that we lack are ignored."""
-    problems: list[Located] = []
-    return stack(batches(file, problems)), problems
-
-
 def batches(
     file: File, problems: list[Located], columns: list[str] = SCHEMA.names
 ) -> Iterator[pa.Table]:
+    """A stored table, a part at a time. The problems stored with it are added to `problems`."""
     with file.open() as stream:
         source = file.path if file.is_plain else pa.BufferReader(stream.read(MAX_RECORD))
     try:

@@ -103,7 +103,7 @@ def kept(rows: pa.Table, stays: np.ndarray) -> pa.Table:
     return pa.table(columns, schema=rows.schema)
 
 
-def without(rows: pa.Table, places: np.ndarray | pd.Series) -> pa.Table:
+def without(rows: pa.Table, places: Any) -> pa.Table:
     """The table without the rows at these positions."""
     stays = np.ones(len(rows), bool)
     stays[places] = False

@@ -19,28 +19,26 @@ _SUMMED = [*_TOKENS, "cache_write_1h", "reasoning", "web_searches"]
 _SETTLED = {"placeholder_output": "output_in_remainder", "compactions_unlogged": None}
 
 
-def latest_totals(rows: pa.Table) -> np.ndarray:
-    """Which rows to keep, when a stored table has unattributed usage and a log has its total too.
+def with_latest_totals(rows: pa.Table) -> pa.Table:
+    """The rows to keep, when a stored table has unattributed usage and a log has its total too.
 
     The stored row is dropped, so that it is worked out again. If the log has since been cut back to
     an earlier total, that total is dropped instead.
     """
-    stays = np.ones(len(rows), bool)
     is_sum = ~_is_call(rows)
     if not is_sum.any():
-        return stays
+        return rows
     sums = _frame(rows, is_sum)
     totals = sums[sums["kind"] == STATED_TOTAL].sort_values(
         ["call_id", "time"], na_position="first"
     )
     unattributed = sums[(sums["kind"] == UNLOGGED) & sums["call_id"].isin(totals["call_id"])]
     is_later = ~_in_time(unattributed, totals.groupby("session")["time"].max())
-    stays[unattributed.index[~is_later]] = False
-    stays[totals.index[totals["session"].isin(unattributed.loc[is_later, "session"])]] = False
+    is_cut_back = totals["session"].isin(unattributed.loc[is_later, "session"])
     # Totals are numbered by their restarts, so one has a lower number in a log that was cut.
     renumbered = totals.duplicated(["session", "model", "time", *_SUMMED], keep="last")
-    stays[totals.index[renumbered]] = False
-    return stays
+    outdated = unattributed.index[~is_later].union(totals.index[is_cut_back | renumbered])
+    return table.without(rows, outdated)
 
 
 def evidence(everything: pa.Table, kept: np.ndarray) -> pa.Table:
@@ -49,7 +47,8 @@ def evidence(everything: pa.Table, kept: np.ndarray) -> pa.Table:
     That is the totals, and those calls of their sessions that were dropped as copies.
     """
     rows = everything.select(table.SCHEMA.names)
-    totals = rows.filter(table.is_among(rows["kind"], STATED_TOTAL) & latest_totals(rows))
+    totals = with_latest_totals(rows)
+    totals = totals.filter(table.is_among(totals["kind"], STATED_TOTAL))
     others = table.without(rows, kept)
     others = others.filter(_is_call(others) & _is_summed(others))
     others = others.filter(pc.is_in(others["session"], totals["session"]))
@@ -68,12 +67,14 @@ def with_unattributed_usage(rows: pa.Table, everything: pa.Table) -> pa.Table:
     totals = _frame(rows, is_total).sort_values("call_id")
     until = totals.groupby("session", dropna=False)["time"].max()
     calls = _counted(rows, everything, until)
-    logged, beside = _sums(calls), _recorded_alone(rows, until)
+    sums = calls.groupby(["session", "model"])[_SUMMED].sum()
+    logged: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for (session, model), counts in zip(sums.index, sums.to_numpy(np.int64), strict=True):
+        logged[session][model] = counts
+    beside = _recorded_alone(rows, until)
     changes: dict[int, dict[str, object]] = {}
     for session, stated in totals.groupby("session", dropna=False).indices.items():
-        changes |= _unattributed(
-            totals.iloc[stated], logged.get(session, {}), beside.get(session, [])
-        )
+        changes |= _unattributed(totals.iloc[stated], logged[session], beside[session])
     stays = ~is_total
     stays[list(changes)] = True
     rows = table.updated(rows, changes | _settled(rows, until))
@@ -103,10 +104,6 @@ def _over_totals(everything: pa.Table, calls: pd.DataFrame, totals: pd.DataFrame
     tails = last[key].join(last.groupby(key)[_TOKENS].cumsum()).merge(totals)
     repeating = calls.loc[calls.duplicated(key + _TOKENS), "session"]
     return calls.loc[~calls["session"].isin(set(tails["session"]) - set(repeating)), "call_id"]
-
-
-def _zeros() -> np.ndarray:
-    return np.zeros(len(_SUMMED), np.int64)
 
 
 def _frame(rows: pa.Table, wanted: Any = None) -> pd.DataFrame:
@@ -143,14 +140,6 @@ def _counted(rows: pa.Table, everything: pa.Table, until: pd.Series) -> pd.DataF
     return calls[calls["call_id"].isna() | ~calls.duplicated(["session", "call_id", *INPUTS])]
 
 
-def _sums(calls: pd.DataFrame) -> dict[str, dict[str, np.ndarray]]:
-    sums = calls.groupby(["session", "model"])[_SUMMED].sum()
-    found: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for (session, model), counts in zip(sums.index, sums.to_numpy(np.int64), strict=True):
-        found[session][model] = counts
-    return found
-
-
 def _recorded_alone(rows: pa.Table, until: pd.Series) -> dict[str, list[np.ndarray]]:
     """For each session, the calls that only another source of it holds, such as compactions.
 
@@ -175,12 +164,13 @@ def _unattributed(
     If no total names a call's model, the call is subtracted from the first total with room.
     """
     models = list(totals["model"])
-    spare = sum((n for model, n in by_model.items() if model not in models), _zeros())
+    zeros = np.zeros(len(_SUMMED), np.int64)
+    spare = sum((n for model, n in by_model.items() if model not in models), zeros)
     found = {}
     stated = totals[_SUMMED].to_numpy(np.int64)
     for place, model, unread, whole in zip(totals.index, models, totals["unread"], stated):  # noqa: B905
         rest = whole.copy()
-        for counts in (by_model.get(model, _zeros()), spare):
+        for counts in (by_model.get(model, zeros), spare):
             taken = np.minimum(rest, counts)
             rest -= taken
             counts -= taken
