@@ -207,7 +207,7 @@ def _about_prices(
     elif agents := listing(agents_of(plan_unknown(priced)), most=8):
         text = f"The logs of {agents} do not say whether the calls ran on a subscription."
         size = _DOUBT * plan_unknown(priced)["usd"].sum()
-        yield Note(text, "If they did, you paid the subscription's fee instead.", size)
+        yield Note(text, "If you have one, you paid its fee instead of the list prices.", size)
     if len(rows := priced[priced["provider_guessed"]]):
         text = f"The provider of {_calls(rows)} is guessed from the model's name."
         yield Note(text, "If a gateway served them, name it with `--provider`.", minor=True)

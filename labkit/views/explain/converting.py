@@ -159,7 +159,7 @@ def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[s
     if not before > 0:
         return f"{cost}{dollars(moved['usd'].sum())}.", f"{basis} They have no price today."
     if plan := billed["usd"][both & billed["subscription"].fillna(False)].sum():
-        basis += f" Of today's {dollars(before)}, a subscription covers {dollars(plan)}."
+        basis += f" Of the {dollars(before)}, a subscription covers {dollars(plan)}."
     if left_out := (billed["usd"].isna() & (moved["usd"] > 0)).sum():
         basis += f" The comparison leaves out {count(left_out, 'call')} with no price today."
     change = f"{percent(abs(after / before - 1))} {'more' if after > before else 'less'}"

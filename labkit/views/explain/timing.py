@@ -38,8 +38,8 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     words, values = slowest_turn(turns)
     table = labkit.turns_of(turns)
     if len(found):
-        words += " On {n:#call} the model itself was much slower than usual, "
-        words += "which added {lost} in all."
+        words += " Across the whole source, the model itself was much slower than usual on "
+        words += "{n:#call}, which added {lost} in all."
     elif comparable(table):
         words += " The model itself was never much slower than usual."
     elif values:
@@ -47,8 +47,8 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     if 0 < (timed := table["duration"].count()) < 0.9 * len(table):
         words += f" Only {timed:,} of the {len(table):,} calls have a time."
     for wait in guarded(longest_wait)(turns).itertuples():
-        words += " Time that was spent waiting for a person is left out, the longest wait being "
-        words += "{waited}."
+        words += " Where the source shows a wait for a person, that time is left out. "
+        words += "The longest such wait was {waited}."
         values["waited"] = duration(wait.seconds)
     page.answer(words, n=len(found), lost=duration(found["excess"].sum()), **values)
     page.headline(slow_turns=len(found), median_ttft=table["ttft"].median())
