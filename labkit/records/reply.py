@@ -94,7 +94,7 @@ class Note(Struct):
     frame: int | None = None
 
 
-class Reply(Struct, kw_only=True, repr_omit_defaults=True):
+class Reply(Struct, gc=False, kw_only=True, repr_omit_defaults=True):
     """What a model answered, in the same form for every protocol.
 
     `text`, `reasoning` and `tool_calls` give its content, and `parts` has all of that in order.

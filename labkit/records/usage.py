@@ -11,7 +11,7 @@ INPUTS = ["input_uncached", "cache_read", "cache_write"]  # together, the whole 
 COUNTS = (*INPUTS, "output", "reasoning")
 
 
-class Usage(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+class Usage(Struct, gc=False, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
     """The tokens that one call used, as `call.reply.usage`.
 
     `input_uncached`, `cache_read` and `cache_write` do not overlap, and `input` is their sum.

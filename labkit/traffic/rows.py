@@ -78,7 +78,7 @@ def columns_of(rows: Iterable[Row]) -> Columns:
     columns = {}
     for place, name in enumerate(NAMES if cells else ()):
         values = cells[place :: len(NAMES)]
-        if name == "exchange" or values != values[:1] * len(values):
+        if name == "exchange" or values[0] != values[-1] or values.count(values[0]) < len(values):
             columns[name] = values
         elif values[0] is not None:
             columns[name] = values[:1]

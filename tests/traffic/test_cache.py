@@ -19,7 +19,7 @@ import labkit
 from labkit.analysis import advice
 from labkit.analysis.context import profile
 from labkit.readers.file import File
-from labkit.traffic import cache, encoding, loading
+from labkit.traffic import cache, derived, encoding, loading
 from labkit.traffic.transcripts import logged
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
@@ -321,3 +321,28 @@ def test_the_next_ingest_masks_a_key_that_an_earlier_release_stored(logs, tmp_pa
     (logs / "0.jsonl").unlink()
     assert labkit.ingest(logs, out=tmp_path / "table").calls == 6
     assert SECRET not in pd.read_parquet(path).to_csv()
+
+
+def test_a_command_keeps_its_first_reading_while_a_log_grows(logs):
+    traffic = labkit.load(logs)
+    loading.read_now(traffic, meanwhile=dict)
+    save(logs / "0.jsonl", session(0, 5, body=400)[0])
+    assert (len(traffic.turns()), len(labkit.load(logs).turns())) == (6, 9)
+
+
+def too_large(file, format):
+    return 2**70
+
+
+def test_a_result_that_the_cache_cannot_hold_is_still_given(logs):
+    for _ in range(2):
+        found = derived.map_contained(labkit.load(logs), too_large, ["claude-code"], keep=int)
+        assert [result for _, result in found] == [2**70] * 3
+
+
+def test_the_program_ends_with_its_status_and_all_its_output(logs):
+    command = [sys.executable, "-m", "labkit", "bill", logs, "--format", "json", "--max-usd"]
+    for limit, status in (("100", 0), ("0", 1), ("none", 2)):
+        done = subprocess.run([*command, limit], capture_output=True)
+        assert done.returncode == status
+        assert status == 2 or json.loads(done.stdout)["total"]["calls"] == 6
