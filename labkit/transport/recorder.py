@@ -24,6 +24,7 @@ from labkit.records.private import StrPath, open_private, private_folder
 if sys.platform != "win32":
     import fcntl
 
+_GZIP = b"\x1f\x8b\x08"  # the start of each member
 _MARK = b'{"labkit_recording"'
 
 
@@ -41,7 +42,10 @@ class Recorder:
         private_folder(self.path.parent)
         with open_private(self.path, "a+b") as file:
             file.seek(0)
-            if not _is_recording(file.read(2**16), gzipped=self._gzipped):
+            head = file.read(2**16)
+            if self._gzipped and head in (_GZIP[:1], _GZIP[:2]):
+                file.truncate(0)  # torn so early that no reader would know it for gzip
+            elif not _is_recording(head, gzipped=self._gzipped):
                 raise LabkitError(f"{path}: cannot append to it: it is not a labkit recording")
         if self._gzipped:
             # End a last line that lacks its newline. A damaged member is left as it is, since
@@ -68,10 +72,11 @@ class Recorder:
 def _is_recording(head: bytes, *, gzipped: bool) -> bool:
     """Whether a file's first bytes are a recording's. It may be empty, or its first line torn."""
     if gzipped:
-        if not head.startswith(b"\x1f\x8b\x08"):
+        if not head.startswith(_GZIP):
             return not head
+        first_member = _GZIP + head.split(_GZIP)[1]  # a torn one would run on into the next
         try:
-            head = zlib.decompressobj(wbits=31).decompress(head, 2**16)
+            head = zlib.decompressobj(wbits=31).decompress(first_member, 2**16)
         except zlib.error:
             return True  # damaged, so there is nothing to tell it by
     return _MARK[1:] in head or _MARK.startswith(head.strip().partition(b"\n")[0])

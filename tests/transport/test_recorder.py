@@ -9,6 +9,8 @@ import zstandard
 from transport.canned import ASK, call, chat_stream, chat_whole
 
 import labkit
+from labkit.readers import formats
+from labkit.readers.file import File
 from labkit.readers.recording import encode
 
 LINE = encode(call(chat_whole("one"), request=ASK))
@@ -75,3 +77,14 @@ def test_a_compressed_stream_that_turns_to_garbage_keeps_its_start(tmp_path):
     made.chunks = ((len(start), 1.0), (9, 2.0))
     labkit.Recorder(tmp_path / "run.jsonl").write(made)
     assert [stored.body for stored in labkit.load(tmp_path / "run.jsonl")] == [body]
+
+
+@pytest.mark.parametrize("before", [[], ["one"]])
+def test_a_member_that_is_torn_at_any_byte_costs_no_later_call(tmp_path, before):
+    path, member = tmp_path / "run.jsonl.gz", gzip.compress(LINE.replace(b"one", b"torn"), mtime=0)
+    for size in range(len(member)):
+        path.write_bytes(gzip.compress(LINE) * len(before) + member[:size])
+        for text in ("two", "three"):
+            labkit.Recorder(path).write(call(chat_whole(text)))
+        texts = [made.reply.text for made in formats.read(File(path))]
+        assert [text for text in texts if text != "torn"] == [*before, "two", "three"], size
