@@ -18,7 +18,11 @@ from labkit.records.masking import mask_bytes, mask_secrets, mask_stream
 
 REDACTED = "REDACTED"
 _PLAIN_PARAMETERS = {"alt", "$alt", "api-version", "beta", "stream"}
-_SECRET_FIELD = re.compile(rb'"(?:(?:x-)?api[-_]?key|authorization\w*)"\s*:\s*"([^"\\]+)"', re.I)
+_SECRET_FIELD = re.compile(
+    rb'(?i)"(?:(?:x-)?api[-_]?key|authorization\w*)"'
+    rb'(?:\s*:\s*"|(?:\r\n[^\r]++){0,3}\r\n\r\n)'  # in JSON, or in a multipart form
+    rb'([^"\\\r]+)["\r]'
+)
 _KEY_SHAPE = re.compile(rb"\b(?:sk-|xai-|gsk_|AIza)[-\w*]{8,}")  # errors echo keys half masked
 _NOT_SECRET = re.compile(r"^(bearer|basic) |SignedHeaders=[^,\s]*", re.I)
 _USERINFO = re.compile(r"(?<=://)([^/?#]*)@")
@@ -150,7 +154,7 @@ def _secrets(call: Call) -> list[bytes]:
 
 @lru_cache(maxsize=1)  # storing a call looks at its request twice
 def _secret_fields(request: bytes) -> list[str]:
-    """The values of fields that are named like keys, also in content or in a body that is cut."""
+    """The values of fields that are named like keys, also in content, a form or a cut body."""
     return [value.decode(errors="replace") for value in _SECRET_FIELD.findall(request)]
 
 

@@ -150,6 +150,17 @@ def test_a_form_that_names_a_model_is_recorded_and_the_program_keeps_its_request
     assert list(labkit.load(out).turns()["model"]) == ["whisper-1"]
 
 
+@pytest.mark.parametrize(
+    "field", [(None, "gateway-0123456789"), (None, "gateway-0123456789", "a/b")]
+)
+def test_a_key_in_a_form_is_sent_and_not_stored(out, web, field):
+    with upstream(lambda request: request.whole(b'{"text": "Hi"}')) as server, labkit.record(out):
+        form = {"model": (None, "whisper-1"), "api_key": field, "file": b"sound"}
+        web.post(f"{server.url}/v1/audio/transcriptions", files=form)
+    sent, stored = server.seen[0].body.decode(), json.loads(out.read_text())["request"]
+    assert stored == sent.replace("gateway-0123456789", "*" * 18) != sent
+
+
 def test_nested_blocks_each_get_a_call_once(out, web):
     inner = out.with_name("inner.jsonl")
     with upstream() as server, labkit.record(out, label="outer"):
