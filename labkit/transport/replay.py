@@ -58,7 +58,7 @@ class Replay(Server):
         faults: What happens to each request in turn, such as `"503 cut ok"`. Later ones succeed.
         repeat: Whether the faults start again after the last one.
         retry_after: The wait that a 429 asks for, in seconds.
-        stall: How long a `hang` or a `stall` lasts, in seconds. By default, for ever.
+        stall: How long a `hang` or a `stall` lasts, in seconds. By default, until `resume()`.
         max_concurrent: Requests beyond this many at once get a 429.
         port: The port to listen on. By default, any that is free.
         strict: Whether a request that equals no recorded one gets a 404, and not the nearest call.
@@ -89,8 +89,12 @@ class Replay(Server):
         self._speed, self._retry_after, self._stall = speed, retry_after, stall
         self._cap = math.inf if max_concurrent is None else max_concurrent
         self._in_flight = self.requests = self.refused = 0
-        self._turns = itertools.count(1)
+        self._turns, self._resumed = itertools.count(1), False
         self.answers = Answers(_calls(revealed(sources)), strict=strict)
+
+    def resume(self) -> None:
+        """End every stall, present and future, so that a test need not guess at times."""
+        self._resumed = True
 
     async def answer(self, exchange: Exchange) -> None:
         if exchange.is_websocket:
@@ -171,12 +175,13 @@ class Replay(Server):
             await asyncio.sleep(wait)
 
     async def _pause(self, exchange: Exchange, filler: bytes = b"") -> None:
+        began = perf_counter()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._stall):
-                while True:
+                while not self._resumed:
                     await exchange.send(filler)
                     await asyncio.sleep(_KEEPALIVE_EVERY)
-        exchange.arrived += self._stall  # what follows keeps its recorded gaps
+        exchange.arrived += perf_counter() - began  # what follows keeps its recorded gaps
 
 
 def _calls(sources: Iterable[Any]) -> Iterator[Call]:

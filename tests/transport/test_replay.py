@@ -1,6 +1,7 @@
 import json
 import math
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import anthropic
@@ -186,6 +187,18 @@ def test_a_pause_of_limited_length_leaves_the_reply_whole(web, kind, fault):
     with Replay([original], faults=fault, stall=0.01) as server:
         reply = fetch(web, server, path).reply
     assert (reply.parts, reply.finish) == (original.reply.parts, original.reply.finish)
+
+
+def test_resume_ends_a_stall_and_every_later_one(web):
+    with (
+        Replay([call(chat_stream("Hi"))], faults="hang stall") as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        hung = pool.submit(fetch, web, server)
+        eventually(lambda: server.requests == 1)
+        assert not hung.done()
+        server.resume()
+        assert hung.result().reply.text == fetch(web, server).reply.text == "Hi"
 
 
 def test_faults_in_an_unstreamed_answer(web):

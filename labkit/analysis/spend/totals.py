@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pandas as pd
 
 from labkit.billing.bills import Calls, billed_of
-from labkit.billing.totals import summarise
+from labkit.billing.totals import bill_total, summarise
 from labkit.records import LabkitError
 from labkit.records.usage import hit_rate, whole_input
 from labkit.traffic import turns_of
@@ -85,21 +85,26 @@ def spend_by(billed: Calls, by: str | Sequence[str], *, tz: str | None = None) -
     and anything else most expensive first. `billed` is the table from `bill`, or traffic.
 
     `unpriced` counts the calls that `usd` leaves out, and a group with no priced call has no `usd`.
-    Calls with no time have no `day`, and are left out of a table by day.
+    Calls with no time have no `day`, and `attrs["undated"]` holds their `BillTotal`.
     """
     table, names = billed_of(billed), [by] if isinstance(by, str) else list(dict.fromkeys(by))
     if not names:
         raise LabkitError("name a column to group by")
-    if "day" in names and (undated := utc_times(table).isna()).any():
-        table = table[~undated]
+    attrs = {}
+    if "day" in names:
+        undated = utc_times(table).isna()
+        attrs["undated"] = bill_total(table[undated])
+        table = table[~undated] if undated.any() else table
     sums = in_order(summarise(table, [group_keys(table, name, tz) for name in names]))
-    return sums[["calls", "unpriced"]].assign(
+    totals = sums[["calls", "unpriced"]].assign(
         prompt=whole_input(sums),
         output=sums["output"].astype(float),
         hit_rate=hit_rate(sums),
         usd=sums["usd"],
         share=sums["usd"] / sums["usd"].sum(),
     )
+    totals.attrs |= attrs
+    return totals
 
 
 def group_keys(billed: pd.DataFrame, by: str, tz: str | None = None) -> pd.Series:

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, timedelta
 
+import pandas as pd
 import pytest
 
 import labkit
@@ -68,3 +69,11 @@ def test_totals_keep_unknown_apart_from_zero():
     assert totals.loc["b.har", ["usd", "hit_rate"]].isna().all()
     assert totals.loc["b.har", "unpriced"] == 1
     assert labkit.spend_by(billed, "day").empty
+
+
+def test_a_table_by_day_says_what_the_calls_with_no_time_cost():
+    """gpt-4o costs $2.50 a million input tokens."""
+    turns = pd.DataFrame({"model": "gpt-4o", "input_uncached": [10**6, 2 * 10**6], "output": 0})
+    turns["time"] = pd.to_datetime(["2026-11-01", None], utc=True)
+    days = labkit.spend_by(turns, "day")
+    assert (days["usd"].tolist(), days.attrs["undated"].usd) == ([2.5], 5)
