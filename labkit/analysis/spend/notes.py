@@ -34,7 +34,7 @@ _UPDATE = "Run `labkit prices update`."
 # The notes tell calls apart by these columns and no others.
 _KINDS = (
     "format provider host model requested_model priced_as price_basis price_gap price_rules "
-    "price_snapshot caveats subscription provider_guessed"
+    "price_snapshot caveats subscription provider_guessed error"
 )
 
 
@@ -121,6 +121,14 @@ def _unpriced(billed: pd.DataFrame, as_model: str | None) -> Iterator[Note]:
         text = f"Not included: {_calls(rows)} with no token counts, as when a reply is interrupted."
         if guess := rows["usd_estimated"].sum():
             text += f" Going by the length of the text, that is about {dollars(guess)}."
+        yield _sized(billed, text, "", _worth(billed, rows))
+    # A batch's cancelled requests were never run, but a provider had already got these.
+    abandoned = equals(billed, "error", "cancelled") & ~equals(billed, "format", "batch")
+    if len(rows := billed[abandoned & (basis == "failed")]):
+        text = (
+            f"Not included: {_calls(rows)} that the program cancelled before any reply came, "
+            "which the provider may still have charged for."
+        )
         yield _sized(billed, text, "", _worth(billed, rows))
 
 

@@ -122,3 +122,13 @@ def test_a_call_with_two_doubts_is_in_both_notes_each_with_its_own_direction():
     said = sorted(notes(both, {"finish": "incomplete"}))
     assert "$0.30 for 1 call to claude-sonnet-5, which may have cost less: a gateway" in said[0]
     assert "$0.60 for 2 calls to claude-sonnet-5, which may have cost more: the reply" in said[1]
+
+
+def test_a_call_that_was_cancelled_before_its_reply_may_have_been_charged():
+    cancelled = NO_COUNTS | {"finish": "error", "error": "cancelled", "format": "recording"}
+    assert notes(
+        cancelled, cancelled | {"format": "batch"}, cancelled | {"error": "network"}, {}
+    ) == [
+        "Not included: 1 call that the program cancelled before any reply came, "
+        "which the provider may still have charged for."
+    ]
