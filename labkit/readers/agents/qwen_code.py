@@ -27,7 +27,7 @@ from labkit.readers.tools import outcome_of_response
 from labkit.records import Call, Usage
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
-from labkit.records.jsontext import dig
+from labkit.records.jsontext import dig, string
 
 _EVENT_COUNTS = {
     "promptTokenCount": "input_token_count",
@@ -47,14 +47,14 @@ KNOWN = KnownFields(
 
 
 class _Event(Struct, gc=False):
-    """A telemetry event."""
+    """A telemetry event. Here and in a line, a label of the wrong type must not cost the counts."""
 
     name: str = field(default="", name="event.name")
-    model: str | None = None
-    response_id: str | None = None
-    prompt_id: str | None = None
+    model: Any = None
+    response_id: Any = None
+    prompt_id: Any = None
     subagent_id: str | None = None
-    subagent_name: str | None = None
+    subagent_name: Any = None
     call_id: str | None = None
     ttft_ms: Any = None
     duration_ms: Any = None
@@ -84,13 +84,13 @@ class _Message(Struct, gc=False):
 
 class _Line(Line, gc=False):
     uuid: str | None = None
-    sessionId: str | None = None
-    cwd: str | None = None
-    gitBranch: str | None = None
+    sessionId: Any = None
+    cwd: Any = None
+    gitBranch: Any = None
     agentId: str | None = None
-    agentName: str | None = None
-    provenance: str | None = None
-    model: str | None = None
+    agentName: Any = None
+    provenance: Any = None
+    model: Any = None
     usageMetadata: Json | None = None
     message: _Message | None = None
     systemPayload: _Payload | None = None
@@ -153,8 +153,8 @@ class _Session(Struct):
         counts = {name: getattr(event, key) for name, key in _EVENT_COUNTS.items()}
         stated = {name: count for name, count in counts.items() if count is not None}
         call = self._call(line, event.model, read_usage("gemini", stated), agent)
-        call.reply.id = event.response_id or None
-        call.agent_type = agent and (event.subagent_name or SUBAGENT)
+        call.reply.id = string(event.response_id)
+        call.agent_type = agent and (string(event.subagent_name) or SUBAGENT)
         call.first_token = amount(event.ttft_ms, 1000)
         call.duration = amount(event.duration_ms, 1000)
         call.started = line.timestamp and line.timestamp - timedelta(seconds=call.duration or 0)
@@ -167,12 +167,12 @@ class _Session(Struct):
         call = next((c for c in reversed(self.in_telemetry) if _same(c.reply.usage, usage)), None)
         if call is None:
             call = self._call(line, line.model, usage, agent)
-            call.agent_type = agent and (line.agentName or SUBAGENT)
+            call.agent_type = agent and (string(line.agentName) or SUBAGENT)
             set_times(call, self.prompted, line.timestamp)
         call.reply.usage, self.in_telemetry, self.last_call[agent] = usage, [], call
 
-    def _call(self, line: _Line, model: str | None, usage: Usage | None, agent: str | None) -> Call:
-        name = line.uuid or None
+    def _call(self, line: _Line, model: object, usage: Usage | None, agent: str | None) -> Call:
+        name, project = line.uuid or None, string(line.cwd)
         if agent and usage:  # its own log repeats the call, and the two share only the counts
             self.same_counts[name := f"{agent}:{usage.input}:{usage.output}"] += 1
             name += f":{self.same_counts[name]}"
@@ -180,11 +180,11 @@ class _Session(Struct):
             model,
             usage,
             call_id=name and f"qwen:{name}",
-            session=line.sessionId or None,
+            session=string(line.sessionId),
             agent=agent,
-            project=line.cwd or None,
-            repo=repo_of(line.cwd),
-            branch=line.gitBranch or None,
+            project=project,
+            repo=repo_of(project),
+            branch=string(line.gitBranch),
         )
         self.calls.append(call)
         return call
@@ -240,7 +240,7 @@ def _agent_of(line: _Line, event: _Event) -> str | None:
     """A subagent's prompts have ids such as SESSION#AGENT#ROUND."""
     prompt = str(event.prompt_id).split("#")
     in_prompt = prompt[1] if len(prompt) == 3 else None
-    return line.agentId or event.subagent_id or in_prompt or event.subagent_name or None
+    return string(line.agentId or event.subagent_id or in_prompt or event.subagent_name)
 
 
 def _finish(run: ToolRun, answer: Json, facts: Json, time: datetime | None) -> None:

@@ -1,5 +1,6 @@
 """Qwen Code's chats."""
 
+import pytest
 from readers.logs import TIME, lines
 
 from labkit.readers.agents.lines import Line
@@ -35,3 +36,12 @@ def test_a_bill_counts_tool_calls_without_decoding_the_text_of_each_line(load, m
     assert list(traffic.turns()["tool_calls"]) == [2] * 50
     assert len(decoded) <= 3  # the first lines of a type show whose log it is
     assert [len(call.reply.parts) for call in traffic] == [3] * 50
+
+
+@pytest.mark.parametrize("key", ["response_id", "prompt_id", "model", "cwd", "gitBranch"])
+@pytest.mark.parametrize("value", [7, {"name": "a"}])
+def test_a_label_of_the_wrong_type_does_not_cost_a_call_that_only_telemetry_has(key, value, load):
+    event = {"event.name": "qwen-code.api_response", "input_token_count": 300, key: value}
+    side = line(2, "system", systemPayload={"uiEvent": event}) | {key: value}
+    traffic = load(lines(answer(1, 100), side))
+    assert list(traffic.turns()["input_uncached"]) == [100, 300] and traffic.problems.empty
