@@ -74,3 +74,10 @@ def test_a_loss_in_a_namespace_names_its_own_place_and_the_tools_keep_their_orde
         ("tools[0].tools[1].defer_loading", "field"),
         ("input[0].tools[0]", "server_tool"),
     }
+
+
+def test_a_stray_system_field_in_chat_does_not_join_the_system_prompt():
+    first, late = ({"role": "system", "content": text} for text in "AB")
+    request = {"model": "qwen3", "system": "stray", "messages": [first, USER, late, USER]}
+    done = labkit.convert(request, from_protocol="chat", to_protocol="chat", provider="vllm")
+    assert done.body["messages"] == [{"role": "system", "content": "A\n\nB"}, USER, USER]

@@ -101,6 +101,8 @@ def late_system(request: Request, protocols: Collection[str]) -> None:
     messages, prompt = request["messages"], request["system"]
     if protocol == "responses":
         messages, prompt = request["input"], request["instructions"]
+    elif protocol == "chat":
+        prompt = Field(None, request)  # Chat has no field for it
     late = _with_role(messages, *_SYSTEM_ROLES)
     opens_with_one = late and late[0].key == 0
     if opens_with_one and protocol != "anthropic" and not prompt.value:
@@ -115,7 +117,7 @@ def late_system(request: Request, protocols: Collection[str]) -> None:
     for message in reversed(late):
         message.remove()
     text = "\n\n".join(string(part.get("text")) or "" for part in parts)
-    if protocol == "chat" and prompt.parent is request:  # Chat has no field for it
+    if protocol == "chat" and prompt.parent is request:
         messages.value.insert(0, {"role": "system", "content": text})
     else:
         prompt.set(parts if protocol == "anthropic" else text)
