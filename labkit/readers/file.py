@@ -59,9 +59,7 @@ class File:
         self.problems: list[Problem] = []
         self.pages: list[Page] = []  # of an API's answer, if the file holds any
         self.line: int | None = None  # of the record being read
-        self.known: KnownFields | None = (
-            None  # its reader's keys; every record is checked against them
-        )
+        self.known: KnownFields | None = None  # its reader's keys, to check each record against
         self.failed = False
         self._bad_lines = -1, -1  # the first and the last of the latest run of them
         self._strays: set[str] = set()

@@ -54,10 +54,8 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     if usage.cache_write and facts.get("cache_ttl") == "1h":
         usage.cache_write_1h = usage.cache_write
     ended = unix_time(event, "time") or time_at(facts, "event.timestamp")
-    ended, seconds = (
-        ended or unix_time(event, "observedTime"),
-        amount(facts.get("duration_ms"), 1000),
-    )
+    ended = ended or unix_time(event, "observedTime")
+    seconds = amount(facts.get("duration_ms"), 1000)
     session = text_at(facts, "session.id", "conversation.id")
     yield logged(
         facts.get("model"),
