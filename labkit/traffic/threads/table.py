@@ -64,10 +64,11 @@ class _Read(NamedTuple):
 _Reads = dict[Place, list[_Read]]
 
 
-def thread_calls(traffic: Calls) -> Threads:
+def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Threads:
     """Work out which calls form a conversation, and which are retries of one request.
 
     traffic: what `labkit.load` returns, a list of calls or a turns table.
+    turns: its turns table, or the part of it that you want threaded.
 
     It goes by a log's own links, then by what the requests share, and last by token counts. The
     result's `turns` is the turns table with `conversation`, `turn`, `input` and `hit_rate`. Its
@@ -78,13 +79,17 @@ def thread_calls(traffic: Calls) -> Threads:
         return traffic
     if isinstance(traffic, pd.DataFrame):
         return _thread(traffic, {})
+    if turns is not None:
+        reads: _Reads = {}
+        deque(_reading(traffic, reads), maxlen=0)  # only to fill `reads`
+        return _thread(turns, reads, traffic if isinstance(traffic, Traffic) else None)
     if isinstance(traffic, Traffic):
         threads = remembered(traffic, _threaded)
         # Copies, so that a caller who adds a column changes nobody else's table.
         return replace(
             threads, turns=threads.turns.copy(deep=False), table=threads.table.copy(deep=False)
         )
-    reads: _Reads = {}
+    reads = {}
     return _thread(turns_of(_reading(traffic, reads)), reads)
 
 
