@@ -18,8 +18,8 @@ def retried_requests(turns: Calls) -> pd.DataFrame:
     all and those `waited` between attempts. Given a bill, `usd_billed_twice` is what the earlier
     attempts cost; it is missing if one of them may have been charged and has no price.
     """
-    table = attempts_of(turns).dropna(subset="request")
-    table = table[table.duplicated("request", keep=False)]
+    table = attempts_of(turns)
+    table = table[table["request"].notna() & table.duplicated("request", keep=False)]
     table = table.sort_values(["time", "exchange"], kind="stable")
     last = ~table.duplicated("request", keep="last")
     usd = pd.Series(float("nan"), table.index)

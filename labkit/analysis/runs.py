@@ -1,15 +1,16 @@
 """Price one run with several models and price lists, or compare the costs of several runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from labkit.analysis.spend.totals import group_keys
 from labkit.billing import bill, load_snapshot
 from labkit.billing.bills import Calls, billed_of
-from labkit.billing.snapshots import SnapshotLike
+from labkit.billing.snapshots import Snapshot, SnapshotLike
 from labkit.billing.totals import calls_in, left_out
 from labkit.traffic import turns_of
+from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import thread_calls
 
 
@@ -24,9 +25,14 @@ def price_grid(
     The result has a row for each `model` and `snapshot`, with `usd` and the number of `unpriced`
     calls. A model that a snapshot lacks has no `usd`, even if a similar name is listed.
     """
-    rows, names, turns = [], list(models), turns_of(turns)
-    for prices in [*map(load_snapshot, snapshots)] or load_snapshot().others():
-        for model in names:
+    lists = tuple(map(load_snapshot, snapshots)) or tuple(load_snapshot().others())
+    return remembered(turns, _grid, tuple(models), lists, keep=pd.DataFrame).copy()
+
+
+def _grid(calls: Calls, models: Sequence[str | None], lists: Sequence[Snapshot]) -> pd.DataFrame:
+    rows, turns = [], turns_of(calls)
+    for prices in lists:
+        for model in models:
             billed = bill(turns, snapshot=prices, as_model=model, on=prices.date)
             usd, unpriced = billed["usd"].sum(min_count=1), left_out(billed)
             usd = None if model and billed["price_loose"].any() else usd

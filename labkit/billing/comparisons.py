@@ -73,10 +73,7 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     if not before.index.equals(after.index):
         raise LabkitError("the two bills must be of the same turns")
     sides = {"before": billed_of(before), "after": billed_of(after)}
-    names = {  # as categories, which are quick to group by
-        f"model_{side}": pd.Categorical(billed["priced_as"].where(billed["usd"].notna()))
-        for side, billed in sides.items()
-    }
+    names = {f"model_{k}": b["priced_as"].where(b["usd"].notna()).array for k, b in sides.items()}
     tables = []
     for part, count in (PARTS | {"usd_tools": ""}).items():  # fees have no tokens
         figures = {
@@ -86,7 +83,7 @@ def compare_bills(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
         }
         sums = pd.DataFrame(names | figures).groupby(list(names), dropna=False).sum(min_count=1)
         tables.append(sums.reset_index().assign(part=part.removeprefix("usd_")))
-    table = pd.concat(tables, ignore_index=True).astype(dict.fromkeys(names, "str"))
+    table = pd.concat(tables, ignore_index=True)
     for side in sides:
         table[f"rate_{side}"] = 1e6 * table[f"usd_{side}"] / table[f"tokens_{side}"]
     change = table["usd_after"].fillna(0) - table["usd_before"].fillna(0)

@@ -75,6 +75,9 @@ def attempts_chart(turns: Calls, requests: pd.DataFrame) -> Axes | None:
     requests = requests.dropna(subset="seconds").head(12)
     if requests.empty:
         return None
+    if isinstance(turns, pd.DataFrame):  # only these requests' sessions need to be threaded
+        sessions = turns["session"].fillna(turns["source"])
+        turns = turns[sessions.isin(sessions[turns["source"].isin(requests["source"])].unique())]
     attempts = attempts_of(turns)[["source", "exchange", "request", "time", "duration", "error"]]
     axes = chart(
         "Attempts of the most retried requests",

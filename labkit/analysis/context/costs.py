@@ -113,11 +113,14 @@ def context_by_turn(traffic: Calls, conversation: int) -> pd.DataFrame:
     rows = np.flatnonzero(own & profile.counted & ~profile.aside)
     if not len(rows):
         raise LabkitError(f"there is no conversation {conversation!r} with token counts")
+    start, end = layout.first[rows].min(), layout.last[rows].max()
+    first, last = layout.first[rows] - start, layout.last[rows] - start
     kinds, names = pd.factorize(profile.pieces["kind"])
+    tokens, kinds = layout.tokens[start:end], kinds[layout.piece[start:end]]
     columns = {}
     for code, name in enumerate(names):
-        so_far = np.append(0, np.cumsum(layout.tokens * (kinds[layout.piece] == code)))
-        columns[name] = (so_far[layout.last[rows]] - so_far[layout.first[rows]]).round()
+        so_far = np.append(0, np.cumsum(tokens * (kinds == code)))
+        columns[name] = (so_far[last] - so_far[first]).round()
     table = pd.DataFrame(columns, pd.Index(turns["turn"].iloc[rows], name="turn"))
     table = table.loc[:, table.any()].assign(compacted=profile.compacted[rows])
     return table[~table.index.duplicated(keep="last")].sort_index()
