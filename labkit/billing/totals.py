@@ -62,7 +62,7 @@ class BillTotal:
             "Calls in this figure": f"{self.priced:,} of {self.calls:,}",
             "Not included, with no price or no token counts": self.unpriced,
             "Estimate for what is not included": self.usd_estimated and dollars(self.usd_estimated),
-            "Failed, at no charge": self.failed,
+            "Failed before any reply": self.failed,
             "Input read from the cache": percent(self.cache_hit),
         }
         title = "The cost is unknown" if np.isnan(self.usd) else dollars(self.usd)

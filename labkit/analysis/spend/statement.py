@@ -82,12 +82,12 @@ def failures_in_words(billed: pd.DataFrame) -> str:
     broken = calls[billed["error"].notna() & ~failed].sum() if "error" in billed else 0
     if refused and broken:
         return (
-            f"{count(refused + broken, 'call')} failed. Of those, {refused:,} cost nothing, "
-            f"and {broken:,} broke off in the middle of a reply."
+            f"{count(refused + broken, 'call')} failed. Of those, {refused:,} got no reply, "
+            f"and {broken:,} broke off in the middle of one."
         )
     if broken:
         return f"No call was refused. {count(broken, 'reply', 'replies')} broke off with an error."
-    return f"{count(refused, 'call')} failed, at no charge." if refused else "No call failed."
+    return f"{count(refused, 'call')} failed before any reply." if refused else "No call failed."
 
 
 def left_out_in_words(billed: pd.DataFrame) -> str:
