@@ -81,7 +81,10 @@ def distinct(columns: Sequence[Array], length: int) -> tuple[Array, Array]:
     """
     key = np.zeros(length, np.int64)
     for column in columns:
-        key = pd.factorize(key * (int(column.max(initial=0)) + 1) + column)[0]
+        if key.max(initial=0) >= 2**31:  # numbering the groups is slow, so it waits until it must
+            key = pd.factorize(key)[0]
+        key = key * (int(column.max(initial=0)) + 1) + column
+    key = pd.factorize(key)[0]
     samples = np.zeros(key.max(initial=-1) + 1, np.intp)
     samples[key] = np.arange(length)
     return key, samples

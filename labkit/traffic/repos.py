@@ -14,12 +14,12 @@ def repo_names(turns: pd.DataFrame) -> pd.Series:
     A reader gives a remote's "owner/name", or a folder's name. A user's table has its own names.
     """
     seen = turns.loc[turns["repo"].notna() & (turns["format"] != "table"), ["repo", "project"]]
-    seen = seen.fillna("")
-    places = _places(list(seen.drop_duplicates().itertuples(index=False, name=None)))
+    pairs = seen.fillna("").groupby(["repo", "project"], sort=False)
+    places = _places(list(pairs.size().index))
     namesakes = _by_name(places)
     names = pd.Series([_name(place, namesakes[_last(place)]) for place in places], dtype="str")
-    numbers = seen.groupby(["repo", "project"], sort=False).ngroup()
-    return names.take(numbers).set_axis(seen.index).reindex(turns.index).fillna(turns["repo"])
+    names = names.take(pairs.ngroup()).set_axis(seen.index)
+    return names.reindex(turns.index).fillna(turns["repo"])
 
 
 def _places(pairs: list[tuple[str, str]]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from labkit.billing.basis import CAVEATS, caveats_in, stated_charges
-from labkit.billing.columns import clocks, distinct, equals, groups
+from labkit.billing.columns import clocks, distinct, equals, groups, is_used
 from labkit.billing.matching import is_self_hosted
 from labkit.billing.quantities import TOKENS
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
@@ -92,7 +92,8 @@ def kinds_of_call(billed: pd.DataFrame) -> pd.DataFrame:
     sums = billed[["usd", "usd_estimated"]].assign(
         requests=calls_in(billed), stated=stated_charges(billed)
     )
-    codes, samples = distinct([pd.factorize(keys[name])[0] + 1 for name in keys], len(keys))
+    used = [pd.factorize(keys[name])[0] + 1 for name in keys if is_used(keys, name)]
+    codes, samples = distinct(used, len(keys))
     return keys.iloc[samples].reset_index(drop=True).join(sums.groupby(codes).sum(min_count=1))
 
 
