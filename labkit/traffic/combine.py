@@ -17,6 +17,7 @@ from labkit.readers.file import File
 from labkit.readers.logs import exports
 from labkit.readers.pages import Page, missing_pages
 from labkit.records import INPUTS, Call, LabkitError, guard
+from labkit.records.masking import mask_secrets
 from labkit.traffic import deduplicate, table
 from labkit.traffic.files import Job, Stamp
 from labkit.traffic.period import Period
@@ -127,12 +128,12 @@ def gathered(sources: Sources) -> Combined:
 def _with_files(rows: pa.Table, files: np.ndarray, tables: dict[int, bool]) -> pa.Table:
     """The rows with the number of each one's `file`.
 
-    `stored` says that the file is a turns table or a DataFrame, and `closed` that it is Parquet,
-    in which each call stands once already.
+    `stored` says that the file is a turns table or a DataFrame. `is_parquet` says that it is a
+    stored table, in which each call stands once already.
     """
     rows = rows.append_column("file", pa.array(files, pa.int32()))
     rows = rows.append_column("stored", [np.isin(files, list(tables))])
-    return rows.append_column("closed", [np.isin(files, list(filter(tables.get, tables)))])
+    return rows.append_column("is_parquet", [np.isin(files, list(filter(tables.get, tables)))])
 
 
 def counted_once(everything: pa.Table, gone: pa.Table | None = None) -> tuple[pa.Table, np.ndarray]:
@@ -201,6 +202,6 @@ def table_rows(job: Job, frame: pd.DataFrame | None, problems: list[Located]) ->
         found = table.with_column(found, "provider", named)
     if job.user:
         found = table.with_column(
-            found, "user", pa.repeat(job.user, len(found)).cast("large_string")
+            found, "user", pa.repeat(mask_secrets(job.user), len(found)).cast("large_string")
         )
     return found

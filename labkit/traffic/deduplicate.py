@@ -188,9 +188,9 @@ def _possible_copies(rows: pa.Table) -> Iterator[Row]:
     """The rows that have a prompt as long as one of another holder, at about the same time."""
     keys = table.picked(rows, ["source", "format", "stored", "file"])
     # A Parquet table has each call once already, so it is one holder whatever its rows came from.
-    if (closed := rows["closed"].to_numpy()).any():
-        keys.loc[closed, "source"] = keys[closed].groupby("file")["source"].transform("min")
-        keys.loc[closed, "format"] = "turns"
+    if (is_parquet := rows["is_parquet"].to_numpy()).any():
+        keys.loc[is_parquet, "source"] = keys[is_parquet].groupby("file")["source"].transform("min")
+        keys.loc[is_parquet, "format"] = "turns"
     holder = keys.groupby(list(keys), dropna=False).ngroup().to_numpy()  # in no order of sources
     if not holder.any():
         return
