@@ -49,21 +49,29 @@ def compare_causes(
 
 
 def causes_of(old: Side, new: Side) -> Causes:
-    pieces, breaks = [], []
-    for side in (old, new):
-        # Only a Traffic leads to a log's text, and only `threads` holds predicted counts.
-        calls = side.threads if side.threads.prompts else side.calls
-        runs, found = max(1, len(side.runs)), context_costs(calls, **side.prices)
-        sums = found.fillna({"name": ""}).groupby(["kind", "name"])[["tokens", "usd"]]
-        pieces.append(sums.sum(min_count=1) / runs)
-        breaks.append(cache_breaks(calls, **side.prices).assign(each=1 / runs))
     return Causes(
         cost_causes(old, new),
-        _grown(*pieces),
+        _grown(_pieces(old), _pieces(new)),
         _text(old.threads, new.threads),
-        _new_breaks(*breaks),
+        _new_breaks(old, new),
         _new_quirks(old.calls, new.calls),
     )
+
+
+def _fullest(side: Side) -> Calls:
+    """Only a Traffic leads to a log's text, and only `threads` holds predicted counts."""
+    return side.threads if side.threads.prompts else side.calls
+
+
+def _pieces(side: Side) -> pd.DataFrame:
+    """The tokens and cost of each kind of piece, in one run on average."""
+    found = context_costs(_fullest(side), **side.prices).fillna({"name": ""})
+    sums = found.groupby(["kind", "name"])[["tokens", "usd"]].sum(min_count=1)
+    return sums / max(1, len(side.runs))
+
+
+def _breaks(side: Side) -> pd.DataFrame:
+    return cache_breaks(_fullest(side), **side.prices).assign(each=1 / max(1, len(side.runs)))
 
 
 def _grown(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
@@ -102,7 +110,9 @@ def _differences(old: Prompt, new: Prompt) -> Iterator[tuple[str, str, str]]:
             yield (other or one).path, *excerpts(before, after)
 
 
-def _new_breaks(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+def _new_breaks(before: Side, after: Side) -> pd.DataFrame:
+    new = _breaks(after)
+    old = _breaks(before) if len(new) else new  # with none, none can have become more frequent
     table = new.drop_duplicates("cause").set_index("cause")[["where", "before", "after"]]
     was, now = (side.groupby("cause")["each"].sum() for side in (old, new))
     counts = pd.DataFrame({"breaks_before": was, "breaks_after": now}).fillna(0)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import accumulate, chain, groupby, islice
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 from msgspec import json, structs
@@ -75,6 +75,7 @@ class PromptReader:
     def __init__(self) -> None:
         self._entries: dict[int, list[HashedBlock]] = {}  # by their content
         self._batches: dict[int, list[HashedBlock]] = {}  # by their content and their place
+        self._latest: dict[Hashable, tuple[list[Any], int]] = {}  # by place: entries and their key
 
     def read(self, call: Call) -> Prompt | None:
         """None for a call with no messages to read, which is then threaded by its counts."""
@@ -100,14 +101,24 @@ class PromptReader:
         for name, entries in groupby(blocks.items_of(request), attrgetter("section")):
             section = sections[name]
             while batch := list(islice(entries, _BATCH)):
-                if (key := _fingerprint(batch)) not in self._batches:
-                    self._batches[key] = list(chain.from_iterable(map(self._read, batch)))
-                for hashed in self._batches[key]:
+                for hashed in self._read_batch(batch):
                     if hashed.block.value is not None:
                         section.append(hashed)
                     elif section:  # only a breakpoint, which belongs to the block before it
                         section[-1] = section[-1]._replace(marker=hashed.marker)
         return sections
+
+    def _read_batch(self, batch: list[blocks.Item]) -> list[HashedBlock]:
+        """Held recordings share the objects that they repeat, which then need no fingerprint."""
+        place = batch[0].section, batch[0].path, batch[-1].path
+        values = [item.value for item in batch]
+        latest, key = self._latest.get(place, ((), 0))
+        if len(latest) != len(values) or not all(map(is_, latest, values)):
+            key = _fingerprint(batch)
+            self._latest[place] = values, key
+        if key not in self._batches:
+            self._batches[key] = list(chain.from_iterable(map(self._read, batch)))
+        return self._batches[key]
 
     def _read(self, item: blocks.Item) -> list[HashedBlock]:
         """An entry that is new in its place may have been read in another."""
