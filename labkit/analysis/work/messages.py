@@ -25,7 +25,7 @@ from labkit.records import LabkitError
 from labkit.records.block import Block
 from labkit.records.masking import mask_secrets
 from labkit.traffic import Traffic
-from labkit.traffic.derived import map_contained
+from labkit.traffic.derived import map_contained, remembered
 from labkit.traffic.threads.prompts import Prompt
 from labkit.traffic.threads.table import Calls, thread_calls
 
@@ -80,22 +80,13 @@ def with_text(
 ) -> pd.DataFrame:
     """These pieces as messages, with `produced` for a reply. Only their files are opened."""
     work = work_of(traffic)
-    turns = work.turns
     texts = _texts(traffic, work, pieces, contains, whole=not top)
     table = pieces.merge(texts, "inner" if contains else "left", _SAME_TEXT)
     is_empty = table["digest"] + table["media"] == 0
     table.loc[is_empty & (table["kind"] == "tool_result"), "text"] = ""
     table = table[table["counted"] | table["text"].notna()]
 
-    # Sessions are in order of their start. Within a call, what the source hides comes first.
-    rank = pd.Series(np.argsort(in_order(turns)))
-    calls = turns[["session"]].assign(
-        rank=rank,
-        session_rank=rank.groupby(sessions_of(turns)).transform("min"),
-        started=turns["time"],
-        ended=ends_of(turns),
-    )
-    table = table.join(calls, "row")
+    table = table.join(remembered(traffic, _order_of_calls), "row")
     # A piece with no text has the time of the first that came with it.
     beside = table.groupby(["row", "produced"])["time"].transform("min")
     # A recording dates only its calls, so a prompt has its call's start and a reply has its end.
@@ -107,6 +98,7 @@ def with_text(
         after_thought=table["produced"] & (table["text"].notna() | (table["kind"] != "reasoning")),
         seen=table["kind"] != "unseen",
     )
+    # Within a call, what the source hides comes first.
     order = ["session_rank", "rank", "produced", "after_thought", "seen"]
     columns = ["task", "session", "time", *COLUMNS, "outcome", "text", "produced"]
     table = table.sort_values(order, ignore_index=True)
@@ -115,6 +107,18 @@ def with_text(
         texts = first.merge(_texts(traffic, work, first, ""), "left")
         table["text"] = texts["text"]
     return table[columns]
+
+
+def _order_of_calls(traffic: Calls) -> pd.DataFrame:
+    """Each call's place in time, and that of its session's first call."""
+    turns = work_of(traffic).turns
+    rank = pd.Series(np.argsort(in_order(turns)))
+    return turns[["session"]].assign(
+        rank=rank,
+        session_rank=rank.groupby(sessions_of(turns)).transform("min"),
+        started=turns["time"],
+        ended=ends_of(turns),
+    )
 
 
 def pieces_by_task(
