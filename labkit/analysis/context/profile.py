@@ -1,6 +1,6 @@
 """Traffic as pieces of content, each with its size and its place in every prompt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pandas as pd
 from labkit.analysis.context.content import Flags, Ints, gather
 from labkit.analysis.context.layout import Layout, carried, known, lay_out, zone_sizes
 from labkit.analysis.context.sizes import blank, with_replies_sized
+from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls, models_of, thread_calls
 
@@ -29,7 +30,16 @@ class Profile:
 
 def profile_of(traffic: Calls) -> Profile:
     """A `Traffic` is profiled only once. No price is needed."""
-    return remembered(traffic, _profile, keep=Profile)
+    if not isinstance(traffic, Traffic):
+        return _profile(traffic)
+    kept = remembered(traffic, _without_the_turns, keep=Profile)
+    return replace(kept, turns=traffic.turns().assign(**kept.turns))
+
+
+def _without_the_turns(traffic: Traffic) -> Profile:
+    """The cache has the turns table already, so only the columns that threading adds are kept."""
+    profile = _profile(traffic)
+    return replace(profile, turns=profile.turns[["conversation", "turn", "input", "hit_rate"]])
 
 
 def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:
