@@ -23,6 +23,8 @@ _OPTIONS = [
     "--HistoryManager.enabled=False",
     "--log-level=CRITICAL",  # else it logs the interrupt that shuts it down
 ]
+# With its cache of outputs, IPython would also search for garbage after each notebook.
+_FORGET = "get_ipython().displayhook.do_full_cache = False; get_ipython().reset()"
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # there is a kernel for each core already
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own is slow in a short process
@@ -85,7 +87,7 @@ class Kernel(AsyncKernelManager):
         return Kernel(self._address)
 
     async def _forget(self) -> None:
-        await self._client.execute("get_ipython().reset()", silent=True, reply=True)
+        await self._client.execute(_FORGET, silent=True, reply=True)
 
     def stop(self) -> None:
         if self.has_kernel:
