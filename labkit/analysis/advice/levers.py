@@ -273,6 +273,8 @@ def _moves(case: AgentCalls, priced_as: str, rows: pd.DataFrame) -> Iterator[Pro
         else:
             continue
         words = {"old": named(as_billed, "model"), "new": name, "provider": seller}
+        if words["old"] != as_billed:  # it was redacted, and its route may be the private part
+            words["new"] = name.removeprefix(route)
         move = partial(_move, case.snapshot, priced_as, found.entry)
         for setting in case.settings(lever) if name != old else ():
             if not case.agent or setting.subagents == talks.notna().all():

@@ -20,6 +20,7 @@ from labkit.analysis.advice.items import advice_items
 from labkit.analysis.context.profile import profile_of
 from labkit.analysis.context.whatif import Compaction, restarted
 from labkit.cli import main
+from labkit.views.redaction import Redactor
 
 START = datetime(2026, 12, 1, 12, tzinfo=UTC)
 MODEL = "claude-sonnet-5-5"
@@ -376,3 +377,15 @@ def test_a_log_loaded_with_its_recording_keeps_its_agents_advice(shared, program
 
 def test_each_setting_says_on_which_version_it_was_tried():
     assert all(s.tried and s.value and "{value}" in s.how for s in catalogue().settings if s.name)
+
+
+def test_redacted_advice_leaves_out_a_private_route_to_the_model(tmp_path):
+    path = log(tmp_path / "a", STEADY, model="acme-gateway/claude-opus-4-5")
+    own = tmp_path / "own.csv"
+    own.write_text("model,input,cache_read,cache_write,output\nacme-gateway/*,5,0.5,6.25,25\n")
+    traffic, redactor = labkit.load(path), Redactor()
+    plain = labkit.savings(traffic, snapshot=own)  # which also fills the cache
+    assert "acme-gateway/claude-opus-5" in plain.set_index("lever").loc["newer", "how"]
+    shown = redactor.call(labkit.savings, redactor.adopt(traffic), snapshot=own)
+    assert "--model claude-opus-5" in shown.set_index("lever").loc["newer", "how"]
+    assert "acme" not in shown.to_csv()
