@@ -8,7 +8,7 @@ import pandas as pd
 
 from labkit.analysis.work import outline as outlines
 from labkit.records import LabkitError
-from labkit.records.words import decimals_for, dollars, duration
+from labkit.records.words import count, decimals_for, dollars, duration
 from labkit.views import page, tables
 from labkit.views.controls import is_live
 from labkit.views.text import TEMPLATES
@@ -39,10 +39,13 @@ class _TaskMenu(Mapping[str, Any]):
             yield f"{task.task} ({outlines.cost_of(task.usd)}): {request}"
 
     def __getitem__(self, title: str) -> Any:
-        return self._tasks[title.partition(" ")[0]]
+        return self._tasks[str(title).partition(" ")[0]]  # an empty menu is asked for None
 
     def __len__(self) -> int:
         return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return f"<Menu of {count(len(self), 'task')}>"
 
     def values(self) -> ValuesView[Any]:
         return self._tasks.values()

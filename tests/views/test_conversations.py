@@ -13,3 +13,9 @@ def test_a_menu_of_tasks_has_the_chosen_one_first_and_then_the_most_expensive():
     assert list(menu) == titles and len(menu) == 3
     assert [menu[title].task for title in titles] == [1, 2, 12]
     assert [task.asked for task in menu.values()] == asked
+    assert repr(menu) == "<Menu of 3 tasks>" and 7 not in menu
+
+
+def test_nothing_is_chosen_from_a_menu_with_no_tasks():
+    tasks = pd.DataFrame(columns=["task", "usd", "asked", "calls", "asked_before"])
+    assert views.choose(task=views.task_menu(tasks))["task"] is None
