@@ -59,7 +59,7 @@ class Snapshot:
     """
 
     header: Header
-    index: Index
+    index: Index = field(compare=False)  # the header has the hash of its entries
     corrections: tuple[Rule, ...] = ()
     overlay: tuple[Rule, ...] = ()
     listings: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)  # a cache

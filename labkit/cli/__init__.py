@@ -88,7 +88,8 @@ def run() -> None:
 
     @atexit.register  # the first handler is the last to run
     def leave() -> None:
-        sys.stdout.flush()
+        if sys.stdout:  # a caller may have closed it
+            sys.stdout.flush()
         os._exit(status)
 
     try:

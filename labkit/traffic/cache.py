@@ -31,7 +31,8 @@ _frozen_here: set[str] = set()  # the folder of a frozen run that this process b
 
 # Any change to labkit's code or catalogues may change what a file yields. They are read at import,
 # since labkit may be upgraded under a running kernel.
-_SOURCES = [*Path(__file__).parents[1].rglob("*.py"), *bundled("data").glob("*.toml")]
+_CATALOGUES = [*bundled("data").glob("*.toml"), *bundled("prices").glob("*.toml")]
+_SOURCES = [*Path(__file__).parents[1].rglob("*.py"), *_CATALOGUES]
 _CODE = zlib.crc32(b"".join(sorted(map(Path.read_bytes, _SOURCES))) + sys.version.encode())
 _decode_header = msgspec.json.Decoder(tuple[int, list[Stamp]]).decode
 

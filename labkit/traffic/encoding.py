@@ -11,8 +11,9 @@ def encode(value: object) -> object:
     """A DataFrame, an Arrow table or an array, as values that MessagePack can hold."""
     if isinstance(value, pd.DataFrame):
         objects = value.columns[value.dtypes == "object"]  # Arrow would change their values' types
-        typed = value.drop(columns=objects)  # if no column is left, the index gives the length
-        table = pa.Table.from_pandas(typed, preserve_index=typed.empty or None, nthreads=1)
+        typed = value.drop(columns=objects)
+        needs_index = typed.columns.empty and len(typed) > 0  # nothing else gives the length
+        table = pa.Table.from_pandas(typed, preserve_index=needs_index or None, nthreads=1)
         return encode(table), value[objects].to_dict("list"), list(value.columns)
     if isinstance(value, np.ndarray):
         return encode(pa.table([value], ["values"])), value.dtype.str

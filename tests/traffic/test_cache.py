@@ -148,6 +148,7 @@ def test_an_entry_belongs_to_its_options_and_its_code(tmp_path, monkeypatch, ope
 
 def test_the_catalogues_count_as_code():
     assert labkit.bundled("data", "providers.toml") in cache._SOURCES
+    assert labkit.bundled("prices", "self-hosted.toml") in cache._SOURCES
 
 
 def test_a_file_that_is_read_with_a_log_counts_as_part_of_it(tmp_path):
@@ -346,3 +347,23 @@ def test_the_program_ends_with_its_status_and_all_its_output(logs):
         done = subprocess.run([*command, limit], capture_output=True)
         assert done.returncode == status
         assert status == 2 or json.loads(done.stdout)["total"]["calls"] == 6
+
+
+def test_the_program_ends_quietly_with_its_output_closed():
+    command = ["sh", "-c", '"$0" -m labkit --version >&-', sys.executable]
+    done = subprocess.run(command, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("kind", [float, object])
+def test_a_table_with_no_rows_keeps_its_kind_of_index(kind):
+    empty = pd.DataFrame({"usd": np.zeros(0, kind)})
+    again = encoding.decode(pd.DataFrame, encoding.encode(empty))
+    pd.testing.assert_frame_equal(again, empty, check_index_type=True)
+
+
+def test_a_bill_at_the_prices_of_a_file_is_held_in_memory_once(logs):
+    traffic, path = labkit.load(logs), labkit.bundled("prices", "2026-03-01.jsonl")
+    for _ in range(2):
+        labkit.bill(traffic, snapshot=path)
+    assert len(traffic._combined().derived) == 1
