@@ -4,6 +4,6 @@ from pathlib import Path
 if __name__ == "__main__":
     if Path(sys.path[0]) == Path.cwd() != Path(__file__).parents[1]:
         del sys.path[0]  # `python -m` put the working folder there, ahead of our libraries
-    from labkit.cli import run
+    from labkit.cli import main
 
-    run()
+    main()

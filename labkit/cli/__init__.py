@@ -33,6 +33,27 @@ _JOBS = {
 class _Commands(click.Group):
     """Imports a command only when it is called, so that none pays for another's libraries."""
 
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Called bare, as the `labkit` program, it exits without freeing its tables one by one.
+
+        That would take a tenth of a short command's time. Threads and exit handlers finish first.
+        """
+        if arguments or options:
+            return self.main(*arguments, **options)
+        status = 1
+
+        @atexit.register  # the first handler is the last to run
+        def leave() -> None:
+            if sys.stdout:  # a caller may have closed it
+                sys.stdout.flush()
+            os._exit(status)
+
+        try:
+            self.main(prog_name="labkit")
+        except SystemExit as end:
+            status = int(end.code or 0)
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_")
 
@@ -77,23 +98,3 @@ def main() -> None:
     gc.set_threshold(100_000)  # by default, half of decoding a long request is looking for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what it cannot encode, as stderr does
         sys.stdout.reconfigure(errors="backslashreplace")
-
-
-def run() -> None:
-    """Run `main` as a program, and end it without freeing every module and table one by one.
-
-    That would take a tenth of a short command's time. Threads and exit handlers still finish first.
-    """
-    status = 1
-
-    @atexit.register  # the first handler is the last to run
-    def leave() -> None:
-        if sys.stdout:  # a caller may have closed it
-            sys.stdout.flush()
-        os._exit(status)
-
-    try:
-        main(prog_name="labkit")
-    except SystemExit as end:
-        status = int(end.code or 0)
-        raise
