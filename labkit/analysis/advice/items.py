@@ -39,7 +39,7 @@ def _item(rows: pd.DataFrame) -> Advice:
     change, why, steps = first["change"], first["why"], [first["how"]]
     if len(rows) > 1:
         change = "Switch to newer or smaller models, if they prove good enough."
-        why = f"That is the sum of {len(rows)} switches. The largest comes first:"
+        why = f"The saving is the sum of {len(rows)} switches, listed in order of money saved:"
         steps = [
             f"{row.change} That saves {saving_in_words(rows.loc[[row.Index]])}. {row.how}"
             for row in rows.itertuples()

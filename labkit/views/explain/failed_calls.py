@@ -47,7 +47,7 @@ def retries(
     values: dict[str, object] = {}
     words = (
         "In this simulation, a program makes {workers:#call} at a time. The server takes {cap}, "
-        "and refuses the rest. "
+        "and refuses the rest. Whenever a call ends or gives up, the program starts another. "
     )
     if ranking is None:
         retried(requests)

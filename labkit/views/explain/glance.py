@@ -34,16 +34,17 @@ def overview(
     savings: pd.DataFrame,
     tasks: pd.DataFrame | None = None,
     tool_runs: pd.DataFrame | None = None,
+    cache_breaks: pd.DataFrame | None = None,
     traffic: Traffic | None = None,
     all_dates: Traffic | None = None,
 ) -> None:
     """Show the first screen of a report. Each line links to its evidence.
 
-    `billed`, `pieces`, `slow`, `quirks`, `savings`, `tasks` and `tool_runs` are the tables of
-    `bill`, `context_costs`, `slow_turns`, `quirk_summary` and the functions of those names, and
-    `problems` is the traffic's. With the `traffic` itself, the slowest turn may be one that a tool
-    made slow. With `all_dates`, the same traffic before its dates were narrowed, the total is
-    compared with that of the period before.
+    `billed`, `pieces`, `slow`, `quirks`, `savings`, `tasks`, `tool_runs` and `cache_breaks` are the
+    tables of `bill`, `context_costs`, `slow_turns`, `quirk_summary` and the functions of those
+    names, and `problems` is the traffic's. With the `traffic` itself, the slowest turn may be one
+    that a tool made slow. With `all_dates`, the same traffic before its dates were narrowed, the
+    total is compared with that of the period before.
     """
     total, settings = bill_total(billed), page.current.settings
     page.headline(
@@ -84,6 +85,7 @@ def overview(
         errors=[page.name(error, "error") for error in billed["error"].value_counts().index],
         quirks=quirks.loc[quirks["severity"] != "info", "quirk"].nunique(),
         largest=has_text and context_summary(pieces),
+        usd_lost=cache_breaks is not None and cache_breaks["usd_lost"].sum(),
         task=task,
         request=task and not settings.redact and request_of(task),
         tool=None if tool_runs is None else _most_failing(tool_runs),
