@@ -83,7 +83,7 @@ def failures_in_words(billed: pd.DataFrame) -> str:
     if refused and broken:
         return (
             f"{count(refused + broken, 'call')} failed. Of those, {refused:,} got no reply, "
-            f"and {broken:,} broke off in the middle of one."
+            f"and {broken:,} broke off mid-reply."
         )
     if broken:
         return f"No call was refused. {count(broken, 'reply', 'replies')} broke off with an error."

@@ -101,7 +101,7 @@ def test_a_refused_call_failed_and_a_reply_that_began_broke_off():
     billed = bill(NO_COUNTS | {"status": 429, "error": "rate_limit"}, {"error": "server"}, {})
     assert labkit.bill_total(billed).failed == 1
     assert failures_in_words(billed) == (
-        "2 calls failed. Of those, 1 got no reply, and 1 broke off in the middle of one."
+        "2 calls failed. Of those, 1 got no reply, and 1 broke off mid-reply."
     )
 
 
