@@ -30,9 +30,10 @@ def command(
     snapshot: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Run the notebooks on files, folders or globs, and write one HTML report.
+    """Write one HTML report on cost, speed and failures.
 
-    With no SOURCE it uses the bundled traffic.
+    Each page is a Jupyter notebook, run on the SOURCE: files, folders or globs. With none, it uses
+    the bundled demo.
     """
     options |= {"source": list(sources), "snapshot": list(snapshot)}
     parameters = {name: _parsed(name, text) for name, text in pairs}
