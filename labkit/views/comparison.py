@@ -22,7 +22,7 @@ def change_chart(table: pd.DataFrame) -> Axes | None:
     shares = shares.dropna(subset="change")
     if shares.empty:
         return None
-    x = "Change from before. The line is the range that noise allows."
+    x = "Change, and its likely range"
     axes, names = chart("What changed", x=x, height=1.6 + 0.36 * len(shares), grid="x"), []
     for place, (metric, change, low, high) in enumerate(shares.itertuples()):
         verdict, unit = table.at[metric, "verdict"], " (points)" if metric in SHARES else ""

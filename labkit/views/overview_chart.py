@@ -2,6 +2,7 @@
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from labkit.records.words import decimals_for, dollars
 from labkit.views import page
@@ -51,6 +52,7 @@ def cost_chart(billed: pd.DataFrame) -> Axes | None:
     axes.set_xticks(ticks, names)
     tallest = usd.sum(axis=1).max()
     places = 0 if tallest >= 20 else decimals_for(tallest)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))  # $2.50 would read "$2"
     axes.yaxis.set_major_formatter(f"${{x:,.{places}f}}")
     axes.set_ylim(0, 1.06 * tallest)
     axes.legend()
