@@ -22,6 +22,7 @@ from labkit.assemblers.stream import assemble
 from labkit.assemblers.usage import read_usage
 from labkit.records import Call, Opaque, Protocol, Reply, Usage
 from labkit.records.block import MESSAGE_KEYS
+from labkit.records.call import FOR_ANOTHER, REPLAYED
 from labkit.records.jsontext import Json, dig, loads, objects, string
 from labkit.records.masking import mask_secrets
 
@@ -235,7 +236,7 @@ def _events(call: Call) -> list[Json]:
 def _caveats(call: Call, usage: Usage) -> Iterator[str]:
     """The reasons, from outside the usage object, why its counts may not give the true cost."""
     reply, headers = call.reply, call.headers
-    if headers.get("x-labkit-replay") == "other-request":
+    if headers.get(REPLAYED) == FOR_ANOTHER:
         yield "replayed_for_another"
     if usage.usd_reported is not None:  # it includes any fee, and the bill is checked against it
         return

@@ -11,7 +11,7 @@ from labkit.readers.delimited import parse_time
 from labkit.records import Finish, Usage
 from labkit.records.jsontext import Json, dig, objects, string
 
-_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 _FINISHES: dict[str, Finish] = {
     word.lower().replace("_", ""): finish
     for protocol, words in FINISHES.items()
@@ -85,7 +85,7 @@ def amount(value: Any, per: float = 1) -> float | None:
 
 def moment(value: Any) -> datetime | None:
     if type(value) in (int, float) and 10**12 < value < 10**13:  # milliseconds, as agents write
-        return _EPOCH + value * _MILLISECOND
+        return EPOCH + value * _MILLISECOND
     return parse_time(value) if value else None
 
 

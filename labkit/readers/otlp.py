@@ -12,6 +12,7 @@ from labkit.assemblers.errors import RETRYABLE, classify
 from labkit.assemblers.usage import total
 from labkit.readers import genai_names, otlp_events
 from labkit.readers.fields import (
+    EPOCH,
     amount,
     elapsed,
     finish_of,
@@ -24,7 +25,7 @@ from labkit.readers.file import File, Json, Refusal
 from labkit.readers.logged import tool_call
 from labkit.readers.logs.cells import flattened
 from labkit.readers.nesting import Span, counted_once, lineages
-from labkit.readers.otlp_json import EPOCH, Entry, attributes, entries, member, unix_time, unwrapped
+from labkit.readers.otlp_json import Entry, attributes, entries, member, unix_time, unwrapped
 from labkit.records import Call, Error, Finish, Origin, Reply, Usage
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import dig, loads, objects, string

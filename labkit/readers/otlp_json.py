@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
-from labkit.readers.fields import text_at
+from labkit.readers.fields import EPOCH, text_at
 from labkit.readers.file import Json
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Entry(NamedTuple):

@@ -23,6 +23,8 @@ Chunks = tuple[tuple[int, float], ...]  # each read's length, and its seconds fr
 
 UNLOGGED = "unlogged"  # the kind of a row for tokens that a source's total shows and no call holds
 STATED_TOTAL = "total"  # the kind of such a total itself, which no table keeps
+# The header by which `labkit replay` marks a reply, and its value on one for another request.
+REPLAYED, FOR_ANOTHER = "x-labkit-replay", "other-request"
 
 
 class LabkitError(ValueError):

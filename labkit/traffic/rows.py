@@ -15,6 +15,7 @@ from labkit.assemblers.usage import count
 from labkit.readers.blocks import canonical, items_of
 from labkit.readers.tokens import estimate_prompt, estimate_tokens
 from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
+from labkit.records.call import REPLAYED
 from labkit.records.masking import mask_each
 from labkit.traffic.timings import Timings, timings
 
@@ -45,7 +46,7 @@ def row_of(call: Call) -> Row:
     """The values of the columns in NAMES."""
     reply, time = call.reply, call.started or _created(call.reply)
     usage = reply.usage or _NO_USAGE
-    if "x-labkit-replay" in call.headers:
+    if REPLAYED in call.headers:
         usage = replace(usage)
         usage.add_caveat("replayed")
     return [

@@ -15,6 +15,7 @@ from labkit.assemblers import interpret
 from labkit.converters.providers import load_providers, provider_for
 from labkit.converters.subscriptions import RECORDING
 from labkit.records import Call
+from labkit.records.call import REPLAYED
 from labkit.records.words import count
 from labkit.traffic import Traffic
 from labkit.transport.capture import is_model_call
@@ -46,7 +47,7 @@ class _Gate(Transparent):
         self.model_hosts: set[str] = set()  # those that were asked for a model
 
     def _note(self, call: Call) -> None:
-        if call.model and call.status == 404 and "x-labkit-replay" not in call.headers:
+        if call.model and call.status == 404 and REPLAYED not in call.headers:
             self.unanswered_calls += 1
 
     def routes(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from labkit.assemblers.compression import decompressed
 from labkit.records import Call, LabkitError
-from labkit.records.call import Headers
+from labkit.records.call import REPLAYED, Headers
 from labkit.records.credentials import for_recording
 from labkit.records.guard import revealed
 from labkit.records.private import StrPath
@@ -27,7 +27,7 @@ from labkit.transport.faults import (
     read_faults,
     refusal,
 )
-from labkit.transport.replay_choice import MARK, Answers, wanted_by
+from labkit.transport.replay_choice import Answers, wanted_by
 from labkit.transport.serving import Exchange, Refusal, Server, log
 
 _KEEPALIVE = {"sse": b": keep-alive\n\n", "aws": b""}  # JSON takes white space between its values
@@ -207,4 +207,4 @@ def _headers(call: Call) -> Headers:
     wait = call.reply.error and call.reply.error.retry_after
     if wait is not None and ":" in headers.get("retry-after", ""):
         headers["retry-after"] = f"{wait:.0f}"  # the date has passed, so send the wait it meant
-    return {MARK: "same-request", "x-content-type-options": "nosniff"} | headers
+    return {REPLAYED: "same-request", "x-content-type-options": "nosniff"} | headers

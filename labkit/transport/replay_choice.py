@@ -15,10 +15,10 @@ from labkit.assemblers import interpret
 from labkit.converters.replies import convert_call
 from labkit.readers.blocks import blocks_of
 from labkit.records import Call, LabkitError, Protocol
+from labkit.records.call import FOR_ANOTHER, REPLAYED
 from labkit.transport.faults import Framing, framing_of
 
 MAX_HELD = 2 * 2**30  # bytes of responses
-MARK = "x-labkit-replay"  # the header that says whether a reply was recorded for this request
 
 
 class Wanted(NamedTuple):
@@ -137,7 +137,7 @@ class Answers:
             )
         held = _next_of(_most_alike(calls, wanted))
         call = held.call if fitting else _written(held.call, wanted)
-        return held, replace(call, headers=call.headers | {MARK: "other-request"})
+        return held, replace(call, headers=call.headers | {REPLAYED: FOR_ANOTHER})
 
     def _in_other_framing(self, wanted: Wanted) -> list[Held]:
         """A streamed reply can be served whole, and a whole one as a stream."""

@@ -40,19 +40,19 @@ def flame_chart(pieces: pd.DataFrame) -> Axes | None:
 
     def draw(rows: pd.DataFrame, depth: int, top: float) -> None:
         """The parts that are large enough to name, and one box for all the others."""
-        column, colour = _LEVELS[depth][0], COLOURS["silver"]
+        column = _LEVELS[depth][0]
         sums = rows.groupby(column)["usd"].sum().sort_values(ascending=False, kind="stable")
         large = sums[sums > least]
         for key, usd in large.items():
             own = rows[rows[column] == key]
-            colour = COLOURS[own["kind"].iloc[0]]
-            box(depth, top, usd, colour, *_names(column, key))
+            box(depth, top, usd, COLOURS[own["kind"].iloc[0]], *_names(column, key))
             if depth + 1 < len(_LEVELS):
                 draw(own, depth + 1, top)
             top += usd
         if len(large):
             rest = rows["usd"].sum() - large.sum()
-            box(depth, top, rest, colour if depth else COLOURS["silver"], "All the rest", "Rest")
+            colour = COLOURS[rows["kind"].iloc[0] if depth else "others"]
+            box(depth, top, rest, colour, "All the rest", "Rest")
 
     pieces = pieces.assign(detail=pieces["file"].fillna(pieces["detail"]))
     is_reply = (pieces["kind"] == "assistant") & pieces["name"].isna()

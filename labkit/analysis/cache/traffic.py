@@ -39,11 +39,11 @@ from labkit.analysis.cache.rules import Rules, rules_for
 from labkit.assemblers.usage import count
 from labkit.records.jsontext import dig, string
 from labkit.traffic.derived import remembered
+from labkit.traffic.loading import models_of
 from labkit.traffic.threads.prompts import Blocks, Prompt, stable_system_hash
 from labkit.traffic.threads.table import (
     Calls,
     Threads,
-    models_of,
     prompt_sizes,
     reports_cache,
     thread_calls,

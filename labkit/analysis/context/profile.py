@@ -10,7 +10,8 @@ from labkit.analysis.context.layout import Layout, carried, known, lay_out, zone
 from labkit.analysis.context.sizes import blank, with_replies_sized
 from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
-from labkit.traffic.threads.table import Calls, models_of, thread_calls
+from labkit.traffic.loading import models_of
+from labkit.traffic.threads.table import THREADED, Calls, thread_calls
 
 START = "the agent's starting prompt"
 
@@ -39,7 +40,7 @@ def profile_of(traffic: Calls) -> Profile:
 def _without_the_turns(traffic: Traffic) -> Profile:
     """The cache has the turns table already, so only the columns that threading adds are kept."""
     profile = _profile(traffic)
-    return replace(profile, turns=profile.turns[["conversation", "turn", "input", "hit_rate"]])
+    return replace(profile, turns=profile.turns[THREADED])
 
 
 def what_came_before(profile: Profile, rows: pd.Index) -> dict[int, str]:

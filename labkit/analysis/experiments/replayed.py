@@ -12,8 +12,9 @@ from labkit.analysis.cache.rules import cache_rules
 from labkit.analysis.cache.traffic import cache_traffic, rules_table
 from labkit.records.jsontext import dig
 from labkit.records.usage import hit_rate
+from labkit.traffic.loading import models_of
 from labkit.traffic.threads.prompts import Prompt, tokens_in
-from labkit.traffic.threads.table import Threads, models_of
+from labkit.traffic.threads.table import Threads
 
 
 def has_caveat(turns: pd.DataFrame, word: str) -> pd.Series:

@@ -21,6 +21,7 @@ from labkit.billing.bills import Calls
 from labkit.converters.dialects import lint_request
 from labkit.converters.providers import Provider, load_providers
 from labkit.records import Call, guard
+from labkit.records.call import FOR_ANOTHER, REPLAYED
 from labkit.records.credentials import masked
 from labkit.records.jsontext import Json, mend
 from labkit.traffic import calls_of, generations, load, turns_of
@@ -133,7 +134,7 @@ def _findings(seen: Seen, known: Collection[str]) -> list[Json]:
     call, quirks = seen.call, catalogue().quirks
     model = call.model or seen.reply.model or ""
     # A reply that was replayed for another request says nothing about this one.
-    answers_it = call.headers.get("x-labkit-replay") != "other-request"
+    answers_it = call.headers.get(REPLAYED) != FOR_ANOTHER
     found: dict[str, Evidence] = {}
     kind = call.provider, call.protocol, seen.path, model, call.body is not None
     for id, detect in _detectors(*kind):

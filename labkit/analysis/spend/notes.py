@@ -21,6 +21,7 @@ from labkit.records.guard import named, revealed
 from labkit.records.labels import value_label
 from labkit.records.resources import bundled, read_toml
 from labkit.records.words import count, dollars, listing
+from labkit.traffic.loading import models_of
 
 MINOR = 0.01  # a note that moves the total by a smaller share, and asks for nothing, is folded
 STALE = timedelta(days=60)  # calls that are this much later than the prices may have other rates
@@ -106,9 +107,7 @@ def _unpriced(billed: pd.DataFrame, as_model: str | None) -> Iterator[Note]:
     basis = billed["price_basis"]
     newer = (basis == "estimated") & billed["counted"]
     lacking = billed[(basis == "no_price") | newer]
-    models = (
-        lacking["model"].astype("str").fillna(lacking["requested_model"].astype("str")).fillna("")
-    )
+    models = models_of(lacking)
     if as_model:
         models[:], lacking = as_model, lacking.assign(provider="", host="")
     ranked = _commonest(lacking.assign(model=models), "model")
@@ -210,12 +209,13 @@ def _about_prices(
 ) -> Iterator[Note]:
     """Why these may not be the prices that were paid."""
     priced = billed[billed["usd"].notna()]
+    maybe_on_plan = plan_unknown(priced)
     if as_model and len(priced):
         text = "The token counts are the recorded ones, and another model would count differently."
         yield Note(text, size=_DOUBT * priced["usd"].sum())
-    elif agents := listing(agents_of(plan_unknown(priced)), most=8):
+    elif agents := listing(agents_of(maybe_on_plan), most=8):
         text = f"The logs of {agents} do not say whether the calls ran on a subscription."
-        size = _DOUBT * plan_unknown(priced)["usd"].sum()
+        size = _DOUBT * maybe_on_plan["usd"].sum()
         yield Note(text, "If you have one, you paid its fee instead of the list prices.", size)
     if len(rows := priced[priced["provider_guessed"]]):
         text = f"The provider of {_calls(rows)} is guessed from the model's name."

@@ -22,7 +22,7 @@ from labkit.traffic import Traffic, transcripts
 from labkit.traffic.derived import map_contained, remembered
 from labkit.traffic.files import Job
 from labkit.traffic.scan import read_calls
-from labkit.traffic.threads.table import Calls, lineage, thread_calls
+from labkit.traffic.threads.table import THREADED, Calls, lineage, thread_calls
 
 TIME = "datetime64[us, UTC]"
 _REQUEST = {"key": "str", "time": TIME, "asked": "str", "cause": "str"}
@@ -172,5 +172,5 @@ def _numbered(turns: pd.DataFrame, calls: pd.DataFrame, origin: np.ndarray) -> p
     group = pd.Series(np.where(origin >= 0, origin, -1 - session), turns.index)
     starts = request["time"].fillna(turns["time"]).groupby(group, sort=False).min()
     ranks = starts.rank(method="first", na_option="bottom").astype(int)
-    threaded = turns[["conversation", "turn", "input", "hit_rate"]]
+    threaded = turns[THREADED]
     return threaded.assign(task=group.map(ranks), asked=request["asked"], asked_at=request["time"])

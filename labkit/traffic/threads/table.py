@@ -25,6 +25,7 @@ from labkit.records import Call
 from labkit.records.usage import INPUTS, hit_rate, whole_input
 from labkit.traffic import Traffic, calls_of, transcripts, turns_of
 from labkit.traffic.derived import remembered
+from labkit.traffic.loading import models_of
 from labkit.traffic.threads.attempts import Retries
 from labkit.traffic.threads.by_counts import previous_by_counts
 from labkit.traffic.threads.by_requests import Linker
@@ -34,6 +35,7 @@ T = TypeVar("T")
 Place = tuple[str, int]  # a call's source and exchange
 _SPEAKER = ["session", "agent"]
 _NO_STEPS = pd.DataFrame({"parent": [], "aside": []}, np.zeros(0, int)).astype(int)
+THREADED = ["conversation", "turn", "input", "hit_rate"]  # what threading adds to a turns table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,16 +82,14 @@ def thread_calls(traffic: Calls, *, turns: pd.DataFrame | None = None) -> Thread
     if isinstance(traffic, pd.DataFrame):
         return _thread(traffic, {})
     if turns is not None:
-        reads: _Reads = {}
-        deque(_reading(traffic, reads), maxlen=0)  # only to fill `reads`
-        return _thread(turns, reads, traffic if isinstance(traffic, Traffic) else None)
+        return _thread(turns, _reads_of(traffic), traffic if isinstance(traffic, Traffic) else None)
     if isinstance(traffic, Traffic):
         threads = remembered(traffic, _threaded)
         # Copies, so that a caller who adds a column changes nobody else's table.
         return replace(
             threads, turns=threads.turns.copy(deep=False), table=threads.table.copy(deep=False)
         )
-    reads = {}
+    reads: _Reads = {}
     return _thread(turns_of(_reading(traffic, reads)), reads)
 
 
@@ -102,11 +102,6 @@ def by_row(turns: pd.DataFrame, found: dict[Place, list[T]]) -> dict[int, T]:
     places = zip(*(turns[name].iloc[rows].tolist() for name in ("source", "exchange")), strict=True)
     values = (next(waiting.get(place, iter(())), None) for place in places)
     return {row: value for row, value in zip(rows, values, strict=True) if value is not None}
-
-
-def models_of(turns: pd.DataFrame) -> pd.Series:
-    """The model that answered, or else the one asked for, or else ""."""
-    return turns["model"].astype("str").fillna(turns["requested_model"].astype("str")).fillna("")
 
 
 def prompt_sizes(turns: pd.DataFrame) -> pd.Series:
@@ -127,16 +122,21 @@ def reports_cache(turns: pd.DataFrame) -> pd.Series:
 
 
 def _threaded(traffic: Traffic) -> Threads:
-    turns, reads = traffic.turns(), _Reads()
+    turns = traffic.turns()
     if (turns["has_request"] | turns["has_body"]).any():
-        deque(_reading(traffic, reads), maxlen=0)  # only to fill `reads`
-        return _thread(turns, reads, traffic)
+        return _thread(turns, _reads_of(traffic), traffic)
     table = remembered(traffic, _table_of_logs, keep=pd.DataFrame)
     return Threads(_with_numbers(turns, table), table, {}, {})
 
 
 def _table_of_logs(traffic: Traffic) -> pd.DataFrame:
     return _thread(traffic.turns(), {}, traffic).table
+
+
+def _reads_of(calls: Iterable[Call]) -> _Reads:
+    reads: _Reads = {}
+    deque(_reading(calls, reads), maxlen=0)  # only to fill `reads`
+    return reads
 
 
 def _reading(calls: Iterable[Call], reads: _Reads) -> Iterator[Call]:

@@ -146,13 +146,17 @@ def switch(
 
 def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[str, str]:
     """The figure, and what it rests on. Only calls with a price on both sides are compared."""
-    basis = "Models split the same text into different numbers of tokens"
+    basis = (
+        "Models split the same text into different numbers of tokens, so the estimated cost may "
+        "be off by 15%."
+    )
     was, now = (table[INPUTS].sum().sum() for table in (billed, moved))
     if was and abs(now / was - 1) > 0.01:
-        basis += f". labkit rescales your counts for that, by {now / was - 1:+.0%} in all, but"
-    else:
-        basis += ", so"
-    basis += " the estimated cost may be off by 15%."
+        basis = (
+            "Models split the same text into different numbers of tokens. labkit rescales your "
+            f"counts for that, by {now / was - 1:+.0%} in all, but the estimated cost may be off "
+            "by 15%."
+        )
     both = billed["usd"].notna() & moved["usd"].notna()
     before, after = billed["usd"][both].sum(), moved["usd"][both].sum()
     cost = f"On {name}, these calls would cost about "
