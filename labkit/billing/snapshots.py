@@ -6,7 +6,6 @@ be reproduced. Loading it adds labkit's corrections and the user's own prices.
 
 import datetime
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +27,7 @@ from labkit.billing.prices import (
 from labkit.billing.rule_files import read_rules
 from labkit.records import LabkitError
 from labkit.records.jsontext import UNDECODABLE
-from labkit.records.resources import bundled
+from labkit.records.resources import bundled, price_lists
 
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
@@ -93,7 +92,7 @@ class Snapshot:
         """
         return matches(rule.snapshots, self.header.edition) or any(
             _load_trusted(path).index.find(match.provider, match.model).listed == match.listed
-            for path in _files(bundled("prices"))
+            for path in bundled("prices").glob("*.jsonl")
             if path.stem < str(self.date) and matches(rule.snapshots, _header_of(path).edition)
         )
 
@@ -148,24 +147,14 @@ def write_snapshot(folder: Path, entries: Iterable[Entry], **header: Any) -> Pat
     return path
 
 
-def own_folder() -> Path:
-    """Where `labkit prices update` keeps the user's snapshots."""
-    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    return Path(os.environ.get("LABKIT_PRICES") or data / "labkit/prices")
-
-
 def _files_by_date() -> dict[str, Path]:
     """The user's snapshots and the bundled ones. If both have a date, it means the bundled one."""
-    return {path.stem: path for path in _files(own_folder(), bundled("prices"))}
+    return {path.stem: path for path in price_lists()}
 
 
 def _newest() -> Snapshot:
     """The newest snapshot. On a tie it is the user's, which `labkit prices update` fetched."""
-    return _load_trusted(max(_files(own_folder(), bundled("prices")), key=lambda path: path.stem))
-
-
-def _files(*folders: Path) -> list[Path]:
-    return [path for folder in folders for path in folder.glob("????-??-??.jsonl")]
+    return _load_trusted(max(price_lists(), key=lambda path: path.stem))
 
 
 def _load_list(source: Source) -> Snapshot:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import click
 import msgspec
 import pandas as pd
 
@@ -17,7 +16,7 @@ from labkit.billing.quantities import PARTS, TOKENS, unreported_writes
 from labkit.billing.totals import summarise
 from labkit.cli._bill_table import print_groups
 from labkit.cli._overview import days_covered, print_notes, print_total
-from labkit.cli._terminal import echo_problems, echo_table, json_rows, say
+from labkit.cli._terminal import echo, echo_problems, echo_table, json_rows, say
 from labkit.records import LabkitError
 from labkit.records.words import count, dollars
 from labkit.traffic import Traffic
@@ -60,7 +59,7 @@ class BillOutput:
         self.billed = bill(traffic, snapshot=self.prices, **self.pricing)
         self.problems, self.tz = traffic.problems, traffic.period.tz
 
-    def echo(self, by: list[str], style: str, *, top: int | None, all_notes: bool) -> None:
+    def print(self, by: list[str], style: str, *, top: int | None, all_notes: bool) -> None:
         statement = statement_of(
             self.billed,
             problems=self.problems,
@@ -70,7 +69,7 @@ class BillOutput:
         )
         statement.notes.extend(self._note_on_writes())
         if style == "json":
-            self._echo_json(self._rows(by), statement)
+            self._print_json(self._rows(by), statement)
         elif style == "csv":
             terms = self._period() | self.pricing | {"note": plan_note(self.billed)}
             echo_table(self._rows(by).assign(snapshot=self.prices.name, **terms), style)
@@ -79,12 +78,12 @@ class BillOutput:
         else:
             print_total(statement, self.traffic.period, self.billed)
             if len(self.billed):
-                click.echo()
+                echo()
                 print_groups(self.billed, self._keys(by, _SHOWN_FOR), top, self.tz)
             print_notes(statement, everything=all_notes)
         echo_problems(self.traffic.problems)  # reading the tasks may have found more
 
-    def _echo_json(self, rows: pd.DataFrame, statement: Statement) -> None:
+    def _print_json(self, rows: pd.DataFrame, statement: Statement) -> None:
         document = {
             "snapshot": self.prices.name,
             "hashes": self.prices.hashes,
@@ -95,7 +94,7 @@ class BillOutput:
             "notes": list(filter(None, [plan_note(self.billed), *map(str, statement.notes)])),
             "rows": msgspec.Raw(json_rows(rows)),
         }
-        click.echo(msgspec.json.format(msgspec.json.encode(document)))
+        echo(msgspec.json.format(msgspec.json.encode(document)))
 
     def failures(self, max_usd: float | None, min_cache_hit: float | None) -> Iterator[str]:
         """Why the run does not keep its limits. A figure that is unknown keeps none."""

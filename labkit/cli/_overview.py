@@ -1,12 +1,11 @@
 """The lines around a command's tables: which calls, their one total, and what that leaves out."""
 
-import click
 import pandas as pd
 
 from labkit.analysis.spend.notes import agents_of
 from labkit.analysis.spend.statement import Statement
 from labkit.billing.totals import calls_in
-from labkit.cli._terminal import say
+from labkit.cli._terminal import echo, say
 from labkit.records.words import count, listing
 from labkit.traffic.period import Period, local_times
 
@@ -42,7 +41,7 @@ def print_notes(statement: Statement, *, everything: bool, err: bool = False) ->
     if not everything:
         notes = [note for note in notes if not note.minor][:_NOTES_SHOWN]
     if statement.notes and not err:
-        click.echo()
+        echo()
     for note in notes:
         say(str(note), lead="- ", err=err)
     if hidden := len(statement.notes) - len(notes):

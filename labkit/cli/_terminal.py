@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Format = Callable[[Any], str]
+PRINTED = "labkit.printed"  # the key of a list in the context's `meta`
 WIDTH = 100  # of a pipe's lines, and of sentences in a wider terminal
 _USEFUL_TEXT = 44  # characters; optional columns are dropped before text is cut shorter
 _LEAST_TEXT = 10
@@ -35,6 +36,14 @@ _SHARES = ("share", "hit_rate", "cache_hit")
 
 def redacting() -> bool:
     return bool(click.get_current_context().meta.get("labkit.redact"))
+
+
+def echo(text: str | bytes = "", *, err: bool = False, nl: bool = True) -> None:
+    """`click.echo`, which also notes what it prints for a command whose output may be repeated."""
+    click.echo(text, err=err, nl=nl)
+    context = click.get_current_context(silent=True)
+    if context and PRINTED in context.meta:
+        context.meta[PRINTED].append((text, err, nl))
 
 
 def one_line(text: object, limit: int = 20_000) -> str:
@@ -57,7 +66,8 @@ def say(text: str, *, bold: bool = False, lead: str = "", err: bool = False) -> 
         break_long_words=False,
         break_on_hyphens=False,
     )
-    click.secho(paragraph.replace("\0", " "), bold=bold or None, err=err)
+    paragraph = paragraph.replace("\0", " ")
+    echo(click.style(paragraph, bold=True) if bold else paragraph, err=err)
 
 
 def print_table(
@@ -111,7 +121,7 @@ def print_table(
     console = Console(width=width, force_terminal=sys.stdout.isatty(), force_jupyter=False)
     with console.capture() as captured:
         console.print(shown)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def cells_of(
@@ -167,9 +177,9 @@ def echo_table(table: pd.DataFrame, style: str) -> None:
     CSV and JSON are UTF-8 whatever the console's encoding, since they are meant for files.
     """
     if style == "json":
-        click.echo(json_rows(table))
+        echo(json_rows(table))
     elif style == "csv":
-        click.echo(to_csv(table).encode(errors="backslashreplace"), nl=False)
+        echo(to_csv(table).encode(errors="backslashreplace"), nl=False)
     else:
         print_table(table, wrap=list(table.select_dtypes(exclude="number")))
 
@@ -182,11 +192,11 @@ def echo_problems(problems: pd.DataFrame | Sequence[tuple[str, int | None, str]]
     """Bad records come first, since a folder may hold many files that are not traffic."""
     rows = problems if isinstance(problems, Sequence) else problems.astype(object).to_numpy()
     if len(rows) and redacting():
-        click.echo(f"skipped {len(rows):,} files or records; --redact hides which", err=True)
+        echo(f"skipped {len(rows):,} files or records; --redact hides which", err=True)
         return
     ordered = sorted(rows, key=lambda row: not isinstance(row[1], int))
     for source, line, reason in ordered[:_PROBLEMS_SHOWN]:
         place = f"{source}, line {line}" if isinstance(line, int) else source
-        click.echo(one_line(f"skipped {place}: {reason}", 2000), err=True)
+        echo(one_line(f"skipped {place}: {reason}", 2000), err=True)
     if len(rows) > _PROBLEMS_SHOWN:
-        click.echo(f"skipped {len(rows) - _PROBLEMS_SHOWN:,} more", err=True)
+        echo(f"skipped {len(rows) - _PROBLEMS_SHOWN:,} more", err=True)

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from labkit.cli._repeated import print_or_repeat
 from labkit.cli._shared import (
     format_option,
     notes_option,
@@ -62,10 +63,14 @@ def command(
     if "call" in by and len(set(by)) > 1:
         raise click.UsageError("--by call lists every call, so it takes no other --by")
     traffic = open_traffic(sources, options)
-    read_while_importing(traffic, "labkit.cli._bill", options["snapshot"])
-    from labkit.cli._bill import BillOutput
 
-    output = BillOutput(traffic, **options)
-    output.echo(list(dict.fromkeys(by)), style, top=top, all_notes=all_notes)
-    if failures := list(output.failures(max_usd, min_cache_hit)):
-        raise click.ClickException("; ".join(failures))
+    def print_bill() -> None:
+        read_while_importing(traffic, "labkit.cli._bill", options["snapshot"])
+        from labkit.cli._bill import BillOutput
+
+        output = BillOutput(traffic, **options)
+        output.print(list(dict.fromkeys(by)), style, top=top, all_notes=all_notes)
+        if failures := list(output.failures(max_usd, min_cache_hit)):
+            raise click.ClickException("; ".join(failures))
+
+    print_or_repeat(traffic, print_bill)

@@ -9,10 +9,11 @@ from labkit.billing import diff_snapshots, load_snapshot, price_of
 from labkit.billing.catalogues import import_both, import_catalogue
 from labkit.billing.prices import MAX_BYTES, read_bytes
 from labkit.billing.quotes import nearest_models
-from labkit.billing.snapshots import is_overlay, own_folder
+from labkit.billing.snapshots import is_overlay
 from labkit.cli._shared import format_option, snapshot_option
 from labkit.cli._terminal import echo_table, print_table, say
 from labkit.records import LabkitError
+from labkit.records.resources import own_prices_folder
 from labkit.records.words import count, listing
 
 _OWN_RATES = ["input", "cache_read", "cache_write", "output"]
@@ -67,7 +68,7 @@ def list_() -> None:
 def update(genai_prices: str, litellm: str, out: Path | None) -> None:
     """Fetch today's catalogues into your own folder. Nothing else in labkit fetches prices."""
     catalogues, today = (_download(genai_prices), _download(litellm)), datetime.now(UTC).date()
-    path = import_both(*catalogues, day=today, folder=out or own_folder())
+    path = import_both(*catalogues, day=today, folder=out or own_prices_folder())
     _announce(path)
     if load_snapshot().header == load_snapshot(path).header:
         click.echo("It is now the default. Delete the file to go back.")

@@ -1,5 +1,6 @@
 """Where the bundled files are, inside a wheel or beside a checkout, and how tables are read."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,18 @@ _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.pa
 def bundled(*parts: str) -> Path:
     """The path of a bundled file or folder, such as `bundled("data", "recordings")`."""
     return _ROOT.joinpath(*parts)
+
+
+def own_prices_folder() -> Path:
+    """Where `labkit prices update` keeps the user's snapshots."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    return Path(os.environ.get("LABKIT_PRICES") or data / "labkit/prices")
+
+
+def price_lists() -> list[Path]:
+    """The file of each snapshot: the user's own, and then the bundled ones."""
+    folders = own_prices_folder(), bundled("prices")
+    return [path for folder in folders for path in sorted(folder.glob("????-??-??.jsonl"))]
 
 
 def read_toml(path: Path, *, version: int | None = None) -> dict[str, Any]:

@@ -139,7 +139,7 @@ class Traffic:
     def __init__(self, jobs: list[Job], tables: list[tuple[Job, Any]], *, warn: bool) -> None:
         self._jobs, self._tables, self._warn = jobs, tables, warn
         self._latest: list[Combined] = []  # the last reading, shared with `between`'s copies
-        self._is_final = False  # see `read_now`
+        self._final_stamps: list[Stamp] | None = None  # see `final_stamps`
         self.period = Period()
 
     def __repr__(self) -> str:
@@ -283,10 +283,7 @@ class Traffic:
 
         `meanwhile` is called while the workers are reading, if there is anything to read.
         """
-        if self._is_final:
-            return self._latest[0]
-        jobs, paths = self._jobs, [job.path for job in self._jobs]
-        stamps = cache.as_first_seen(paths, list[Stamp], lambda: list(map(stamp, paths)))
+        jobs, stamps = self._jobs, self._stamps()
         if self._latest and self._latest[0].stamps == stamps:
             return self._latest[0]
         entry, combined = self._entry("rows", stamps), None
@@ -306,6 +303,12 @@ class Traffic:
         self._latest[:] = [combined]
         return combined
 
+    def _stamps(self) -> list[Stamp]:
+        if self._final_stamps is not None:
+            return self._final_stamps
+        paths = [job.path for job in self._jobs]
+        return cache.as_first_seen(paths, list[Stamp], lambda: list(map(stamp, paths)))
+
     def _entry(self, key: object, stamps: list[Stamp]) -> cache.Entry:
         """The cache's place for something made from all the files. A DataFrame has no stamp."""
         return cache.Entry([key, self._jobs], stamps, [] if self._tables else cache.folders())
@@ -320,13 +323,24 @@ def _opened(function: Callable[[File, str], R], job: Job) -> R:
     return function(File(Path(job.path)), job.format)
 
 
-def read_now(traffic: Traffic, meanwhile: Callable[[], object]) -> None:
-    """Read the files, and call `meanwhile` while the workers are at them.
+def final_stamps(traffic: Traffic) -> list[Stamp]:
+    """The state of the files, which the traffic will not look at again.
 
-    The traffic then stays as it was read, so all of a command's figures agree if a log grows.
+    It then stays as it was first read, so all of a command's figures agree if a log grows.
     """
+    traffic._final_stamps = traffic._stamps()
+    return traffic._final_stamps
+
+
+def read_now(traffic: Traffic, meanwhile: Callable[[], object]) -> None:
+    """Read the files once and for all, and call `meanwhile` while the workers are at them."""
+    final_stamps(traffic)
     traffic._combined(meanwhile)
-    traffic._is_final = True
+
+
+def was_read_whole(traffic: Traffic) -> bool:
+    """Whether no file failed in a way that may pass, such as a locked database."""
+    return not traffic._combined().failed
 
 
 def _calls(job: Job, frame: Any, problems: list[Located]) -> Iterator[Call]:
