@@ -44,8 +44,9 @@ _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidate
 _TOKENS = _words("tokens? usage")
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
-_keys_in = re.compile(rb'"([^"]*+)"\s*:').finditer
-_has_paid_word = re.compile(rb"(?i)token|usage|cost|usd|dollar|spend|charge").search
+_keys_in = re.compile(rb'"[^"]{0,200}+"\s*:').finditer
+_has_paid_word = lru_cache(re.compile(rb"(?i)token|usage|cost|usd|dollar|spend|charge").search)
+_is_json = re.compile(r"\s*[{\[]").match
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")
 _NONZERO_TEXT = re.compile(r"\$?-?(?=[0.,]*[1-9])[\d,]*\.?\d+([eE][-+]?\d+)?").fullmatch
 
@@ -69,7 +70,7 @@ def _snake(path: str) -> str:
 
 def may_hold_usage(text: bytes) -> bool:
     """A quick test of JSON text for a key such as `usage`, `inputTokens` or `cost`."""
-    return any(_has_paid_word(key[1]) for key in _keys_in(text))
+    return any(map(_has_paid_word, map(re.Match.group, _keys_in(text))))
 
 
 def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
@@ -82,17 +83,21 @@ def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
     for value, path in pending:  # grows as it is read, so depth takes no recursion
         if (
             isinstance(value, str)
-            and value.lstrip()[:1] in "{["
+            and _is_json(value)
             and may_hold_usage(value.encode(errors="replace"))
         ):
             value = loads(value) or loads(f"[{','.join(value.splitlines())}]")  # or JSON lines
         if isinstance(value, list):
             pending += [(item, f"{path}[]") for item in value]
         elif isinstance(value, dict):
-            keys = tuple(key for key, n in value.items() if n and _is_number(n))
-            if keys and _are_usage(path.rpartition(".")[2], keys, costs):
+            keys = []
+            for key, inner in value.items():
+                if isinstance(inner, (dict, list)) or (isinstance(inner, str) and _is_json(inner)):
+                    pending.append((inner, f"{path}.{key}"[:MAX_PATH]))
+                elif inner and _is_number(inner):
+                    keys.append(key)
+            if keys and _are_usage(path.rpartition(".")[2], tuple(keys), costs):
                 found.append(path)
-            pending += [(inner, f"{path}.{key}"[:MAX_PATH]) for key, inner in value.items()]
     return _shown(found)
 
 
@@ -188,7 +193,7 @@ class KnownFields:
 def _is_number(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) < 32 and bool(_NONZERO_TEXT(value))
-    return isinstance(value, int | float) and value is not True
+    return isinstance(value, (int, float)) and value is not True
 
 
 def _shown(paths: list[str]) -> list[str]:

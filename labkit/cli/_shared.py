@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -166,5 +167,6 @@ def read_while_importing(traffic: Traffic, module: str, snapshot: tuple[str, ...
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the same cores
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own is slow in a short run
+    gc.set_threshold(1_000_000)  # a collection would go through all of pandas, and find nothing
     sys.setswitchinterval(0.0002)  # or a worker waits for its next task while this process imports
     read_now(traffic, meanwhile=prepare)

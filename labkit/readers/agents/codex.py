@@ -85,6 +85,12 @@ class _Window(Struct, gc=False):
     used_percent: Any = None
 
 
+class _Reading(Struct, gc=False):
+    at: datetime | None
+    window_minutes: Any
+    used_percent: Any
+
+
 class _Limits(Struct, gc=False):
     primary: _Window | None = None
     secondary: _Window | None = None
@@ -113,6 +119,7 @@ class _Line(Line, gc=False):
 
 _LINES = Lines(_Line, KNOWN)
 _NONE = TokenUsage()
+_encode = msgspec.json.encode
 
 
 def matches(record: Json) -> bool:
@@ -354,7 +361,7 @@ def _labels(meta: Json, folder: str | None) -> Json:
 
 
 def _call_id(name: object, *counts: Numbers) -> str:
-    lists = b":".join(map(msgspec.json.encode, counts)).decode()
+    lists = b":".join(map(_encode, counts)).decode()
     return f"codex:{name}:{lists}".replace(" ", "")
 
 
@@ -371,12 +378,8 @@ def _less(counts: Numbers, others: Numbers) -> Numbers:
 
 
 def _readings(limits: _Limits, time: datetime | None) -> str | None:
-    at = time and time.isoformat()
-    readings = [
-        {"at": at, "window_minutes": window.window_minutes, "used_percent": window.used_percent}
-        for window in (limits.primary, limits.secondary)
-        if window
-    ]
-    return (
-        msgspec.json.format(msgspec.json.encode(readings), indent=0).decode() if readings else None
-    )
+    readings = []
+    for window in (limits.primary, limits.secondary):
+        if window:
+            readings.append(_Reading(time, window.window_minutes, window.used_percent))
+    return _encode(readings).decode() if readings else None

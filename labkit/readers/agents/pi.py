@@ -199,7 +199,7 @@ class _Session(Struct):
 
     def _add_hidden(self, entry: _Entry, data: Any, path: str, cause: str | None) -> None:
         """Bill the subagents that an extension's data tells of, and report any other usage."""
-        subagents = list(_subagents(data))
+        subagents = _subagents(data)
         for number, subagent in enumerate(subagents):
             agent, start = f"{cause or entry.id}:{number}", len(self.calls)
             messages = objects_at(subagent, "messages")
@@ -280,24 +280,30 @@ class _Session(Struct):
 
 
 def _decoded(message: Json) -> _Message:
-    return msgspec.json.decode(strict_json(message), type=_Message, strict=False)
+    return msgspec.convert(message | {"details": Raw()}, _Message, strict=False)
 
 
-def _subagents(data: Any) -> Iterator[Json]:
+def _subagents(data: Any) -> list[Json]:
     """The objects that have usage in Pi's own names, or messages that do.
 
     A total gives way to the parts that make it up, since they name their models, and is taken out.
     """
+    parts = []
     if isinstance(data, list):
         for inner in data:
-            if isinstance(inner, (dict, list)):
-                yield from _subagents(inner)
+            parts += _subagents(inner)
     elif isinstance(data, dict):
-        parts = list(_subagents([value for key, value in data.items() if key != "messages"]))
-        if "messages" not in data and _output(data) and _account_for(parts, data):
+        for key, inner in data.items():
+            if key != "messages" and isinstance(inner, (dict, list)):
+                parts += _subagents(inner)
+        if "messages" in data:
+            if any(map(_output, [data, *objects_at(data, "messages")])):
+                return [data]
+        elif _output(data):
+            if not _account_for(parts, data):
+                return [data]
             del data["usage"]
-        has_own = any(map(_output, [data, *objects_at(data, "messages")]))
-        yield from [data] if has_own else parts
+    return parts
 
 
 def _account_for(parts: list[Json], total: Json) -> bool:
