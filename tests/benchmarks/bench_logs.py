@@ -74,6 +74,15 @@ def best(home, *arguments, times=3, first=False):
     return min(runs)
 
 
+def after_a_change(home, folder):
+    """As while an agent is at work, when the last bill's output cannot be repeated."""
+    runs = []
+    for log in sorted(folder.rglob("*.jsonl"))[:3]:
+        log.touch()
+        runs.append(run(home, sys.executable, "-m", "labkit", "bill", folder, *DAILY))
+    return min(runs)
+
+
 def show(title, ours, reference, name):
     ratio = f"{ours.seconds / reference.seconds:.2f}× {name} ({reference.seconds:.2f} s)"
     print(f"{title:<42}{ours.seconds:6.2f} s {ours.megabytes:6.0f} MB  {ratio}", flush=True)
@@ -92,6 +101,7 @@ def measure(agent, logs, megabytes, home, ccusage):
     print(f"\n{agent}: {size:,.0f} MB, {json.loads(first.output)['total']['calls']:,} calls")
     show("first bill", first, peer, "ccusage")
     show("bill again", again, tiny, "tiny")
+    show("the same, when one log has changed", after_a_change(home, folder), tiny, "tiny")
     questions = {
         "context again": ["context", folder],
         "one task again": ["show", folder, "--task", "1"],
@@ -106,6 +116,7 @@ def measure(agent, logs, megabytes, home, ccusage):
     os.sync()
     peer = min(run(home, ccusage, name, "daily", "--offline", "--json") for _ in range(2))
     show(f"bill again, on {size:,.0f} MB", best(home, *bill, folder, *DAILY), peer, "ccusage")
+    show("the same, when one log has changed", after_a_change(home, folder), peer, "ccusage")
 
 
 def main():
