@@ -27,13 +27,14 @@ def print_or_repeat(traffic: Traffic, print_answer: Callable[[], None]) -> None:
     It must print through `_terminal.echo`. A run that fails is not kept.
     """
     context, sources = click.get_current_context(), final_stamps(traffic)
-    if sum(each.size for each in sources) < LARGE_SOURCES:
+    follows_clock = context.params["on"] in ("now", "today") or traffic.period.tz == "localtime"
+    if follows_clock or not sys.stdout or sum(each.size for each in sources) < LARGE_SOURCES:
         print_answer()
         return
     prices = [*price_lists(), *context.params["snapshot"]]
     stamps = [*sources, *(stamp(os.path.expanduser(path)) for path in prices)]  # noqa: PTH111
     terminal = sys.stdout.isatty(), terminal_width(), os.environ.get("TERM")
-    key = [context.info_name, context.params, traffic.period, terminal]
+    key = [context.info_name, context.params, traffic.files, traffic.period, terminal]
     entry = cache.Entry(key, stamps, cache.folders())
     if printed := entry.read(list[tuple[Any, bool, bool]]):
         cache.tidy(stamps, thorough=False)

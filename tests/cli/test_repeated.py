@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import click
 import pytest
 from agent_logs import save, session
 from click.testing import CliRunner
@@ -84,6 +85,27 @@ def test_a_change_to_the_logs_or_to_any_prices_is_seen(logs, tmp_path):
         assert bill(*arguments) == fresh(*arguments)
         seen.add(bill(*arguments))
     assert len(seen) == 6
+
+
+def test_the_same_files_are_named_from_each_working_folder(logs, tmp_path, monkeypatch):
+    arguments = "**/*.jsonl", "--by", "source", "--format", "csv"
+    for folder in (tmp_path, logs):
+        monkeypatch.chdir(folder)
+        assert bill(*arguments) == fresh(*arguments)
+
+
+@pytest.mark.parametrize("option", ["--on=today", "--on=now", "--tz=localtime"])
+def test_a_bill_that_follows_the_machines_clock_is_worked_out_each_time(logs, priced, option):
+    if bill(logs, option)[0]:
+        pytest.skip("this system has no such date or zone")
+    bill(logs, option)
+    assert len(priced) == 2
+
+
+def test_a_limit_is_checked_with_the_output_closed(logs, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    with pytest.raises(click.ClickException, match="limit"):
+        main(["bill", str(logs), "--format=json", "--max-usd=0"], standalone_mode=False)
 
 
 def test_a_broken_limit_fails_every_time(logs):
