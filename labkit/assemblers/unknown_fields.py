@@ -44,7 +44,7 @@ _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidate
 _TOKENS = _words("tokens? usage")
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
-_keys_in = re.compile(rb'"[^"]{0,200}+"\s*:').finditer
+_keys_in = re.compile(rb'"[^"]*+"\s*:').finditer
 _has_paid_word = lru_cache(re.compile(rb"(?i)token|usage|cost|usd|dollar|spend|charge").search)
 _is_json = re.compile(r"\s*[{\[]").match
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[- ]")

@@ -280,7 +280,7 @@ class _Session(Struct):
 
 
 def _decoded(message: Json) -> _Message:
-    return msgspec.convert(message | {"details": Raw()}, _Message, strict=False)
+    return msgspec.json.decode(strict_json(message), type=_Message, strict=False)
 
 
 def _subagents(data: Any) -> list[Json]:

@@ -44,6 +44,12 @@ def test_a_subagents_calls_in_a_tools_details_are_billed_once_to_the_task(load):
     assert (task.asked, task.usd) == ("Count", pytest.approx((3100 * 2 + 60 * 10) / 1e6))
 
 
+def test_a_number_out_of_range_loses_none_of_a_subagents_calls(load):
+    messages = [line["message"] | {"timestamp": "huge"} for line in CHILD]
+    text = with_details({"messages": messages}).replace('"huge"', "1e999")
+    assert sorted(load(text).turns()["output"]) == [10, 20, 30]
+
+
 def test_a_subagents_own_subagent_is_billed(load):
     inner = {"role": "toolResult", "toolCallId": "u", "details": {"results": [SUM]}}
     traffic = load(with_details({"messages": [answer(2, input=500, output=7)["message"], inner]}))
@@ -76,6 +82,7 @@ def test_a_subagent_gives_way_to_its_own_log(kept, load, tmp_path):
         ({"raw": "\n" + json.dumps({"inputTokens": 5, "outputTokens": 2})}, ["details.raw"]),
         ({"truncation": {"outputLines": 5, "totalTokens": 9}, "price": 3}, []),
         ({"cost": 0.12}, ["details"]),
+        ({"x" * 300 + "_cost": 0.12}, ["details"]),
         ({"run": {"costUsd": "0.12"}}, ["details.run"]),
         ({"usage": {"cost": {"total": 0.12}}}, ["details.usage.cost"]),
         ({"raw": json.dumps({"total_cost_usd": 0.12})}, ["details.raw"]),
