@@ -27,7 +27,7 @@ from labkit.billing.prices import (
 from labkit.billing.rule_files import read_rules
 from labkit.records import LabkitError
 from labkit.records.jsontext import UNDECODABLE
-from labkit.records.resources import bundled, price_lists
+from labkit.records.resources import bundled, price_lists, price_lists_in
 
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
@@ -92,7 +92,7 @@ class Snapshot:
         """
         return matches(rule.snapshots, self.header.edition) or any(
             _load_trusted(path).index.find(match.provider, match.model).listed == match.listed
-            for path in bundled("prices").glob("*.jsonl")
+            for path in price_lists_in(bundled("prices"))
             if path.stem < str(self.date) and matches(rule.snapshots, _header_of(path).edition)
         )
 

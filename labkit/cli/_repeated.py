@@ -35,8 +35,7 @@ def print_or_repeat(traffic: Traffic, print_answer: Callable[[], None]) -> None:
     prices = [*price_lists(), *context.params["snapshot"]]
     stamps = [*sources, *(stamp(os.path.expanduser(path)) for path in prices)]  # noqa: PTH111
     terminal = sys.stdout.isatty(), terminal_width(), os.environ.get("TERM")
-    key = [context.info_name, context.params, traffic.files, traffic.period, terminal]
-    entry = cache.Entry(key, stamps, cache.folders())
+    entry = traffic._entry([context.info_name, context.params, traffic.period, terminal], stamps)
     if printed := entry.read(list[tuple[Any, bool, bool]]):
         cache.tidy(stamps, thorough=False)
         for text, err, nl in printed:

@@ -9,7 +9,7 @@ from labkit.records.jsontext import Json
 
 
 def key_in(holder: Json, key: str) -> str:
-    """Gemini takes each camelCase key in snake_case too: the spelling that `holder` uses."""
+    """The spelling that `holder` uses, since protobuf takes a camelCase key in snake_case too."""
     return snake if key not in holder and (snake := _snake(key)) in holder else key
 
 

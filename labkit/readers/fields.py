@@ -1,6 +1,6 @@
 """Fields that many formats share. A value that is there but unusable raises ValueError."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,7 @@ from labkit.readers.delimited import parse_time
 from labkit.records import Finish, Usage
 from labkit.records.jsontext import Json, dig, objects, string
 
-EPOCH = datetime.fromtimestamp(0, UTC)
+EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 _FINISHES: dict[str, Finish] = {
     word.lower().replace("_", ""): finish
     for protocol, words in FINISHES.items()
@@ -85,7 +85,7 @@ def amount(value: Any, per: float = 1) -> float | None:
 
 def moment(value: Any) -> datetime | None:
     if type(value) in (int, float) and 10**12 < value < 10**13:  # milliseconds, as agents write
-        return datetime.fromtimestamp(value / 1000, UTC)
+        return EPOCH + value * _MILLISECOND
     return parse_time(value) if value else None
 
 

@@ -1,11 +1,10 @@
 """OTLP's JSON encoding, which spans and log events share."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import cache
 from typing import Any, NamedTuple
 
+from labkit.converters.identifiers import key_in
 from labkit.readers.fields import EPOCH, text_at
 from labkit.readers.file import Json
 
@@ -21,14 +20,9 @@ class Entry(NamedTuple):
 def member(record: Json, *keys: str) -> Any:
     """The value under the first of the keys, in either of the spellings that protobuf allows."""
     for key in keys:
-        if (value := record.get(key, record.get(_snake_case(key)))) is not None:
+        if (value := record.get(key_in(record, key))) is not None:
             return value
     return None
-
-
-@cache
-def _snake_case(key: str) -> str:
-    return re.sub("(?=[A-Z])", "_", key).lower()
 
 
 def unwrapped(document: Json) -> Json:

@@ -24,8 +24,11 @@ def own_prices_folder() -> Path:
 
 def price_lists() -> list[Path]:
     """The file of each snapshot: the user's own, and then the bundled ones."""
-    folders = own_prices_folder(), bundled("prices")
-    return [path for folder in folders for path in sorted(folder.glob("????-??-??.jsonl"))]
+    return [*price_lists_in(own_prices_folder()), *price_lists_in(bundled("prices"))]
+
+
+def price_lists_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("????-??-??.jsonl"))
 
 
 def read_toml(path: Path, *, version: int | None = None) -> dict[str, Any]:

@@ -119,7 +119,6 @@ class _Line(Line, gc=False):
 
 _LINES = Lines(_Line, KNOWN)
 _NONE = TokenUsage()
-_encode = msgspec.json.encode
 
 
 def matches(record: Json) -> bool:
@@ -361,7 +360,7 @@ def _labels(meta: Json, folder: str | None) -> Json:
 
 
 def _call_id(name: object, *counts: Numbers) -> str:
-    lists = b":".join(map(_encode, counts)).decode()
+    lists = b":".join(map(msgspec.json.encode, counts)).decode()
     return f"codex:{name}:{lists}".replace(" ", "")
 
 
@@ -382,4 +381,4 @@ def _readings(limits: _Limits, time: datetime | None) -> str | None:
     for window in (limits.primary, limits.secondary):
         if window:
             readings.append(_Reading(time, window.window_minutes, window.used_percent))
-    return _encode(readings).decode() if readings else None
+    return msgspec.json.encode(readings).decode() if readings else None
