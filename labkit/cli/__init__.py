@@ -60,6 +60,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
+        gc.set_threshold(100_000)  # by default, half of decoding a request is looking for garbage
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
@@ -95,6 +96,5 @@ def _summary(name: str) -> str:
 @click.version_option(package_name="llm-labkit")
 def main() -> None:
     """Learn what LLM traffic cost, where the time went and what went wrong."""
-    gc.set_threshold(100_000)  # by default, half of decoding a long request is looking for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what it cannot encode, as stderr does
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -35,6 +35,7 @@ KNOWN = KnownFields(
     "payload.{invocation,replacement_history,latest_token_usage_record,truncation_policy}* "
     "payload.{dynamic_tools,final_output_json_schema,encrypted_content,summary,message}* "
     "payload.{last_agent_message,stdout,stderr,aggregated_output,formatted_output,name,phase}* "
+    "payload.{,thread_settings.}{permission_profile,file_system_sandbox_policy}* "
     "payload.{input,input.*,rate_limits.credits.balance} metadata.fallback_token_limit_override",
 )
 Numbers = list[int]  # input, of it cached and written, output, and of it reasoning
