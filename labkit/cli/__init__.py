@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import pkgutil
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ import click
 
 from labkit.cli._terminal import redacting
 from labkit.records import LabkitError
+from labkit.records.signals import ending_signals
 
 # For --help: each job's commands, and an example.
 _JOBS = {
@@ -48,6 +50,8 @@ class _Commands(click.Group):
                 sys.stdout.flush()
             os._exit(status)
 
+        for number in ending_signals():  # as with Ctrl-C, temporary files are then removed
+            signal.signal(number, signal.default_int_handler)
         try:
             self.main(prog_name="labkit")
         except SystemExit as end:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -62,7 +63,7 @@ class Kernel(AsyncKernelManager):
         # Sockets in a private folder where the system has them: parallel kernels race for ports.
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": str(address)}
         super().__init__(client_factory=_Client, **sockets)
-        self.is_clean = True  # it has run only our own notebooks, and without an error
+        self.is_clean = True  # it has run only our own notebooks
         self._address = address
         self._client: Any = None
         run_sync(self.start_kernel)()
@@ -80,14 +81,16 @@ class Kernel(AsyncKernelManager):
         """This kernel with no variables in it, or else a new one."""
         if not self._client:  # nothing has run in it
             return self
-        if reuse and self.is_clean:
-            run_sync(self._forget)()
+        if reuse and self.is_clean and self.has_kernel:
+            self._client.execute(_FORGET, silent=True)  # it is done before the next cell
             return self
         self.stop()
         return Kernel(self._address)
 
-    async def _forget(self) -> None:
-        await self._client.execute(_FORGET, silent=True, reply=True)
+    def abort(self) -> None:
+        """End its process from any thread. An interrupt could leave a cell without its reply."""
+        with suppress(RuntimeError):  # it has been stopped already
+            run_sync(self.signal_kernel)(signal.SIGTERM)
 
     def stop(self) -> None:
         if self.has_kernel:

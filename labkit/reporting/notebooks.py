@@ -130,8 +130,12 @@ def run_all(
                 # Ours share a kernel, to share its imports. Any other may have changed them.
                 is_ours = path.parent == bundled("notebooks")
                 kernel = kernels[core] = kernels[core].cleared(reuse=is_ours)
+                if not waiting:  # the run was stopped while that kernel started
+                    break
                 runs[number] = _run(path, parameters, kernel, path in optional)
-                kernel.is_clean = is_ours and not runs[number].error
+                kernel.is_clean = is_ours
+                if runs[number].error:
+                    kernel.stop()
                 progress.advance(bar)
             kernels[core].stop()
 
@@ -142,8 +146,11 @@ def run_all(
     with progress, ThreadPoolExecutor(len(kernels)) as pool:
         try:
             list(pool.map(work, range(len(kernels))))
-        finally:
-            waiting.clear()  # after Ctrl-C, no other notebook starts
+        except BaseException:  # such as Ctrl-C, which does not reach the kernels
+            waiting.clear()
+            for kernel in kernels:
+                kernel.abort()
+            raise
     return [runs[number] for number in range(len(jobs))]
 
 

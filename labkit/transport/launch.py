@@ -14,7 +14,7 @@ from dotenv.parser import parse_stream
 
 from labkit.converters.subscriptions import RECORDING
 from labkit.records import LabkitError
-from labkit.transport.serving import stop_signals
+from labkit.records.signals import stop_signals
 
 VENDORS = RECORDING["base_urls"]
 DEFAULTS = "labkit's defaults"

@@ -6,13 +6,11 @@ import json
 import logging
 import math
 import re
-import signal
 import socket
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from http.client import responses
 from typing import Any, Self
 
@@ -29,6 +27,7 @@ from tornado.netutil import bind_sockets
 from labkit.assemblers.exchange import protocol_of_path
 from labkit.records import Call, LabkitError
 from labkit.records.call import Headers
+from labkit.records.signals import stop_signals
 
 MAX_REQUEST = 256 * 2**20  # bytes of a request for a reply
 MAX_UPLOAD = 32 * 2**20  # of any other request; a larger one is passed on as it arrives
@@ -276,17 +275,3 @@ def _cancel(task: asyncio.Task[None] | None) -> None:
 
 def is_out_of_files(error: BaseException) -> bool:
     return getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
-
-
-@contextmanager
-def stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
-    """Give `handle` Ctrl-C, SIGTERM and, unless `nohup` has it ignored, a closed terminal."""
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda n, _: handle(n)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

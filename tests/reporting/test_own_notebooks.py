@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ import pandas as pd
 import pytest
 from agent_logs import save, session
 from conftest import ROOT
+from transport.canned import eventually
 
 import labkit
 from labkit import LabkitError
@@ -68,6 +71,41 @@ def test_a_sweep_of_ones_own_notebook_on_a_named_source(run, tmp_path):
     assert (row.source, row.usd) == ("ann=grids/usage.csv", pytest.approx(0.30))
     assert "<picture>" in (tmp_path / "sweep" / "index.html").read_text()  # it has a phone's chart
     assert not any(path.stat().st_mode & 0o077 for path in tmp_path.glob("sweep/**/*"))
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=str)
+def test_a_report_that_is_stopped_ends_its_kernel_and_leaves_no_file(how, tmp_path):
+    code = "import os, pathlib, time\npathlib.Path('pid').write_text(str(os.getpid()))\n"
+    cells = [nbformat.v4.new_code_cell(code + "time.sleep(600)")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "slow.ipynb")
+    scratch, pid = tmp_path / "t", tmp_path / "pid"
+    scratch.mkdir()
+    command = [sys.executable, "-m", "labkit", "report", "--only", "slow.ipynb"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),  # a background job may ignore it
+    ) as run:
+        try:
+            eventually(lambda: pid.exists() and pid.read_text(), seconds=120)
+            assert list(scratch.iterdir())
+            run.send_signal(how)
+            assert run.wait(60) == 1
+        finally:
+            run.kill()
+    assert not list(scratch.iterdir())
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid.read_text()), 0)
+
+
+def test_a_file_that_ones_own_notebook_leaves_open_is_written_whole(tmp_path):
+    code = f"file = open({str(tmp_path / 'kept.txt')!r}, 'w')\nfile.write('all of it')"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    with kernels.started(1) as started:
+        notebooks.run_all([(tmp_path / "mine.ipynb", {})], started)
+    assert (tmp_path / "kept.txt").read_text() == "all of it"
 
 
 def test_a_kernel_is_shared_only_by_our_notebooks_and_keeps_no_variable(tmp_path, monkeypatch):
