@@ -67,6 +67,9 @@ class BillOutput:
             as_model=self.pricing["as_model"],
             undated=self.traffic.undated,
         )
+        if on := self.pricing["on"]:  # the headline gives only the date of the price list
+            text = f"With `--on {on}`, every call has that day's rates instead of its own day's."
+            statement.notes.insert(0, Note(text))
         statement.notes.extend(self._note_on_writes())
         if style == "json":
             self._print_json(self._rows(by), statement)

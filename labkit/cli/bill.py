@@ -59,6 +59,9 @@ def command(
 
     A SOURCE is a file, folder or glob. Write it as NAME=PATH to say whose it is, for --by user.
     The status is 1 if a limit such as --max-usd is broken, or cannot be checked.
+
+    The date beside the total is that of the price list. The list also holds past prices, so each
+    call is charged the rates of its own day.
     """
     if "call" in by and len(set(by)) > 1:
         raise click.UsageError("--by call lists every call, so it takes no other --by")

@@ -144,6 +144,12 @@ def test_the_command_gives_the_figure_with_llama_cpps_writes_too():
     assert f"{figure} at list prices" in said(*PRICED, "--assume-writes")
 
 
+def test_a_bill_at_another_days_rates_names_that_day():
+    note = "With `--on 2026-12-01`, every call has that day's rates instead of its own day's."
+    assert note in said(*PRICED, "--on", "2026-12-01")
+    assert "`--on" not in said(*PRICED)
+
+
 def test_an_export_of_120_requests_is_120_calls_in_every_total(tmp_path):
     lines = ["model,requests,input_uncached,output", "gpt-4o,100,5000,10", "unlisted,20,5000,10"]
     (path := tmp_path / "usage.csv").write_text("\n".join(lines))
