@@ -121,7 +121,10 @@ class Table:
         """The cell's value. For 1,234 the rest of the column, then of the file, sets the mark."""
         if column not in row:
             return None
-        cell, quoted = row[column], repr(str(row[column])[:40])
+        text = str(cell := row[column])
+        if text.isdecimal() and len(text) < 20:  # the usual case
+            return Decimal(text)
+        quoted = repr(text[:40])
         readings = _readings(cell) if isinstance(cell, str) else _exact(cell)
         if not readings:
             raise LabkitError(f"`{column}` is {quoted}, which is not a number")

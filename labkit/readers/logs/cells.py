@@ -39,6 +39,11 @@ def _letters(title: str) -> str:
     return column_name(title).replace("_", "")
 
 
+@lru_cache(maxsize=4096)
+def _letters_of_each(names: str) -> list[str]:
+    return list(map(_letters, names.split()))
+
+
 class Cells:
     """Each method takes column names, with spaces between them, and reads the first one filled."""
 
@@ -51,22 +56,26 @@ class Cells:
 
     def unread(self, known: KnownFields) -> list[str]:
         """The columns with a count or a charge that nobody has asked for, and `known` lacks."""
-        asked = {_letters(name) for names in self._asked for name in names.split()}
-        rest = {key: self.row[key] for name, key in self._filled.items() if name not in asked}
+        rest = {key: self.row[key] for name, key in self._filled.items() if name not in self._asked}
         if self.table:  # it holds a nested object as text, and may group digits with anything
             rest = {key: _parsed(cell) for key, cell in rest.items()}
         return known.strays(rest)
 
-    def _first(self, names: str) -> str:
-        names = names if self.columns is None else self.columns.get(names, "")
-        self._asked.add(names)
-        name = next(filter(None, map(self._filled.get, map(_letters, names.split()))), "\0")
-        if self.row.get(name) == UNSAVED:
-            raise ValueError(f"`{name}` is {UNSAVED}; open the workbook and save it")
-        return name
+    def _first(self, names: str) -> str | None:
+        if self.columns is not None:
+            if names not in self.columns:
+                return None
+            names = self.columns[names]
+        self._asked.update(wanted := _letters_of_each(names))
+        for letters in wanted:
+            if name := self._filled.get(letters):
+                if self.row[name] == UNSAVED:
+                    raise ValueError(f"`{name}` is {UNSAVED}; open the workbook and save it")
+                return name
+        return None
 
     def value(self, names: str) -> Any:
-        return self.row.get(self._first(names))
+        return (name := self._first(names)) and self.row[name]
 
     def decoded(self, names: str) -> Any:
         """The value, parsed if it is text: a table holds a nested object as JSON."""
@@ -83,26 +92,29 @@ class Cells:
         return _FLAGS[word]
 
     def count(self, names: str) -> int | None:
-        name = self._first(names)
-        value = self.row.get(name)
-        if self.table and value is not None:
+        if not (name := self._first(names)):
+            return None
+        value = self.row[name]
+        if self.table:
             value = int(self.table.number(self.row, name, whole=True) or 0)
         if (found := tokens({name: value}, name)) is not None:
             self.counted[name] = found
         return found
 
     def amount(self, names: str, per: float = 1) -> float | None:
-        name = self._first(names)
-        return amount(self.table.number(self.row, name) if self.table else self.row.get(name), per)
+        if not (name := self._first(names)):
+            return None
+        return amount(self.table.number(self.row, name) if self.table else self.row[name], per)
 
     def time(self, names: str) -> datetime | None:
-        name = self._first(names)
-        return self.table.time(self.row, name) if self.table else moment(self.row.get(name))
+        if not (name := self._first(names)):
+            return None
+        return self.table.time(self.row, name) if self.table else moment(self.row[name])
 
     def object(self, names: str) -> Json:
         """A nested object, which is empty if the cell is."""
         name = self._first(names)
-        value = self.decoded(names) if name in self.row else {}
+        value = self.decoded(names) if name else {}
         if not isinstance(value, dict):
             raise ValueError(f"`{name}` is not a JSON object")
         return value

@@ -13,7 +13,7 @@ from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
 from labkit.readers.delimited import Grid, NoHeader, NoHeaderInReach, Table, column_name
 from labkit.readers.fields import separate_cached
-from labkit.readers.file import NOT_TRAFFIC, OWN_OUTPUT, File, Refusal
+from labkit.readers.file import NOT_TRAFFIC, OWN_OUTPUT, File, Json, Refusal
 from labkit.readers.logged import logged
 from labkit.readers.logs import langfuse, litellm
 from labkit.readers.logs.cells import Cells, has
@@ -198,7 +198,8 @@ def mapped(
 
 
 def _usage(row: Cells, columns: Columns) -> Usage:
-    usage = Usage(**{field: row.count(field) for field in _COUNTS.split()})  # type: ignore[arg-type]
+    counts: Json = {field: row.count(field) for field in _COUNTS.split() if field in columns}
+    usage = Usage(**counts)
     by_lifetime = total(row.count("cache_write_usual"), usage.cache_write_1h, usage.cache_write_12h)
     if usage.cache_write is None:
         usage.cache_write = by_lifetime
@@ -251,7 +252,7 @@ def _call(row: Cells, columns: Columns) -> Call:
         model,
         usage,
         row.text("finish"),
-        **{field: row.text(field) for field in _LABELS},
+        **{field: row.text(field) for field in _LABELS if field in columns},
         subscription=plan.startswith("included") or None,
         requests=requests,
         started=start,
