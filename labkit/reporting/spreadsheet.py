@@ -1,6 +1,7 @@
 """CSV that is safe to open in a spreadsheet."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from labkit.records.card import printable
@@ -17,8 +18,11 @@ def to_csv(frame: Any) -> str:
 
 
 def _as_text(value: object) -> object:
-    if not isinstance(value, str):
-        return value
+    return _harmless(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=4096)  # most cells repeat a name, and looking for keys in one is slow
+def _harmless(value: str) -> str:
     # Where the list separator is a semicolon or a tab, a new cell starts after one.
     text = re.sub(r"([;\t]\s*\"*)(?=[=+\-@])", r"\1'", printable(value, 32_000))
     return f"'{text}" if _FORMULA.match(text) else text
