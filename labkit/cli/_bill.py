@@ -68,8 +68,8 @@ class BillOutput:
             undated=self.traffic.undated,
         )
         if on := self.pricing["on"]:  # the headline gives only the date of the price list
-            text = f"With `--on {on}`, every call has that day's rates instead of its own day's."
-            statement.notes.insert(0, Note(text))
+            day = f"With `--on {on}`, every call has that day's rates instead of its own day's."
+            statement = statement._replace(headline=f"{statement.headline} {day}")
         statement.notes.extend(self._note_on_writes())
         if style == "json":
             self._print_json(self._rows(by), statement)

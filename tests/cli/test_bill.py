@@ -148,6 +148,13 @@ def test_a_bill_at_another_days_rates_names_that_day():
     note = "With `--on 2026-12-01`, every call has that day's rates instead of its own day's."
     assert note in said(*PRICED, "--on", "2026-12-01")
     assert "`--on" not in said(*PRICED)
+    assert "`--on" not in said(*PRICED, "--on", "2026-12-01", "--until", "2001-01-01")
+
+
+def test_naming_that_day_hides_no_note():
+    demo = labkit.bundled("data", "demo")
+    notes = [bill(demo, *on).stdout.count("\n- ") for on in ([], ["--on", "2026-12-01"])]
+    assert notes[0] == notes[1] > 0
 
 
 def test_an_export_of_120_requests_is_120_calls_in_every_total(tmp_path):
