@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -62,7 +61,7 @@ class Kernel(AsyncKernelManager):
     def __init__(self, address: Path) -> None:
         # Sockets in a private folder where the system has them: parallel kernels race for ports.
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": str(address)}
-        super().__init__(client_factory=_Client, **sockets)
+        super().__init__(client_factory=_Client, connection_file=f"{address}.json", **sockets)
         self.is_clean = True  # it has run only our own notebooks
         self._address = address
         self._client: Any = None
@@ -88,9 +87,9 @@ class Kernel(AsyncKernelManager):
         return Kernel(self._address)
 
     def abort(self) -> None:
-        """End its process from any thread. An interrupt could leave a cell without its reply."""
-        with suppress(RuntimeError):  # it has been stopped already
-            run_sync(self.signal_kernel)(signal.SIGTERM)
+        """Kill its process from any thread. A notebook could catch a gentler signal, and go on."""
+        if self.provisioner:
+            run_sync(self.provisioner.kill)()
 
     def stop(self) -> None:
         if self.has_kernel:

@@ -75,7 +75,8 @@ def test_a_sweep_of_ones_own_notebook_on_a_named_source(run, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=str)
 def test_a_report_that_is_stopped_ends_its_kernel_and_leaves_no_file(how, tmp_path):
-    code = "import os, pathlib, time\npathlib.Path('pid').write_text(str(os.getpid()))\n"
+    code = "import os, pathlib, signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+    code += "pathlib.Path('pid').write_text(str(os.getpid()))\n"
     cells = [nbformat.v4.new_code_cell(code + "time.sleep(600)")]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "slow.ipynb")
     scratch, pid = tmp_path / "t", tmp_path / "pid"
