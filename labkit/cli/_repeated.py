@@ -27,8 +27,7 @@ def print_or_repeat(traffic: Traffic, print_answer: Callable[[], None]) -> None:
     It must print through `_terminal.echo`. A run that fails is not kept.
     """
     context, sources = click.get_current_context(), final_stamps(traffic)
-    # These words mean something else at another time, or when the machine's time zone is changed.
-    may_move = context.params["on"] in ("now", "today") or traffic.period.tz == "localtime"
+    may_move = context.params["on"] in ("now", "today")  # they mean something else at another time
     if may_move or not sys.stdout or sum(each.size for each in sources) < LARGE_SOURCES:
         print_answer()
         return

@@ -58,6 +58,7 @@ def _sources(
 
 def with_local_logs(named: tuple[str, ...]) -> tuple[str, ...]:
     from labkit.readers.agents.folders import as_source, local_logs
+    from labkit.traffic import cache
 
     found = [(agent, path) for agent, paths in local_logs().items() for path in paths]
     for agent, path in found:
@@ -66,6 +67,7 @@ def with_local_logs(named: tuple[str, ...]) -> tuple[str, ...]:
     if not found:
         nothing = "--local found no agent's logs in the usual folders (see docs/sources.md)"
         if not named:
+            cache.tidy([], thorough=True)  # it may have read some that are now gone
             raise click.ClickException(nothing)
         click.echo(nothing, err=True)
     return (*named, *(as_source(path) for _, path in found))

@@ -69,7 +69,11 @@ def load(
         else:
             paths += map(os.fspath, source)
     options = Job("", True, provider, checked(columns) if columns else None, user)
-    jobs = cache.as_first_seen([paths, options], list[Job], lambda: find_files(paths, options))
+    try:
+        jobs = cache.as_first_seen([paths, options], list[Job], lambda: find_files(paths, options))
+    except LabkitError:  # a source is gone
+        cache.tidy([], thorough=True)
+        raise
     tables = [(replace(options, path=f"<table {n}>"), frame) for n, frame in enumerate(frames, 1)]
     traffic = Traffic(jobs, tables, warn=warn)
     if cache.is_frozen() and not (tables or guard.redactor):
@@ -310,8 +314,12 @@ class Traffic:
         return cache.as_first_seen(paths, list[Stamp], lambda: list(map(stamp, paths)))
 
     def _entry(self, key: object, stamps: list[Stamp]) -> cache.Entry:
-        """The cache's place for something made from all the files. A DataFrame has no stamp."""
-        return cache.Entry([key, self._jobs], stamps, [] if self._tables else cache.folders())
+        """The cache's place for something made from all the files.
+
+        No stamp would show a change to a DataFrame or to the machine's zone, so those have none.
+        """
+        may_move = self._tables or self.period.tz == "localtime"
+        return cache.Entry([key, self._jobs], stamps, [] if may_move else cache.folders())
 
     def _mention(self, problems: list[Located]) -> None:
         if problems and self._warn:

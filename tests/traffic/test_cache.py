@@ -3,10 +3,12 @@
 import errno
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -205,13 +207,42 @@ def test_a_folder_that_others_can_write_to_is_not_used(logs, cache_folder, opene
     assert len(opened) == 3
 
 
-def test_it_forgets_a_file_that_is_gone_whatever_is_read_next(logs, cache_folder):
+@pytest.mark.parametrize("read", [answers, lambda logs: labkit.ingest(logs, out=f"{logs}-table")])
+def test_it_forgets_a_file_that_is_gone_whatever_is_read_next(read, logs, cache_folder):
     other = labkit.bundled("data", "recordings")
-    answers(other), answers(logs)
+    answers(other), read(logs)
     (logs / "1.jsonl").unlink()
     labkit.load(other).turns()
     held = b"".join(map(Path.read_bytes, entries(cache_folder)))
     assert b"logs/1.jsonl" not in held and b"logs/2.jsonl" in held
+
+
+@pytest.mark.parametrize("source", ["logs", "--local"])
+def test_it_forgets_when_nothing_is_left_to_read(source, logs, cache_folder, tmp_path):
+    answers(logs)
+    shutil.rmtree(logs)
+    env = {"HOME": str(tmp_path), "LABKIT_CACHE": str(cache_folder)}
+    command = [sys.executable, "-m", "labkit", "bill", source]
+    assert subprocess.run(command, cwd=tmp_path, env=env, check=False).returncode == 1
+    assert not entries(cache_folder)
+
+
+def test_it_follows_a_change_of_the_machines_time_zone(logs, tmp_path):
+    def calls(zone):
+        shutil.copy(zones / zone, tmp_path / "localtime")
+        env = os.environ | {"PYTHONTZPATH": str(tmp_path)}
+        options = [f"--since={day}", f"--until={day}", "--tz=localtime"]
+        command = [sys.executable, "-m", "labkit", "context", logs, "--format=csv", *options]
+        cached, fresh = (
+            subprocess.run(command, env=env | more, capture_output=True, check=False).stdout
+            for more in ({}, {"LABKIT_CACHE": "off"})
+        )
+        assert cached == fresh
+        return fresh
+
+    zones = files("tzdata") / "zoneinfo"
+    day = labkit.load(logs).turns()["time"][0].tz_convert("Etc/GMT-14").date()
+    assert calls("Etc/GMT-14") != calls("Etc/GMT+12")
 
 
 def test_a_cache_inside_the_source_is_no_part_of_it(logs, monkeypatch):
