@@ -35,7 +35,7 @@ KNOWN = KnownFields(
     "payload.{invocation,replacement_history,latest_token_usage_record,truncation_policy}* "
     "payload.{dynamic_tools,final_output_json_schema,encrypted_content,summary,message}* "
     "payload.{last_agent_message,stdout,stderr,aggregated_output,formatted_output,name,phase}* "
-    "payload.{,thread_settings.}{permission_profile,file_system_sandbox_policy}* "
+    "payload.{,thread_settings.}{permission_profile,file_system_sandbox_policy}{,.*} "
     "payload.{input,input.*,rate_limits.credits.balance} metadata.fallback_token_limit_override",
 )
 Numbers = list[int]  # input, of it cached and written, output, and of it reasoning
@@ -157,6 +157,7 @@ class _Rollout(Struct):
     context: _Payload | None = None  # of the turn
     labels: Json | None = None  # what those three give each call
     tier: str | None = None
+    next_model: str | None = None  # chosen since the last turn's context
     family: str | None = None  # the session that this one was forked from, or itself
     total: Numbers = field(default_factory=_NONE.numbers)
     resets: int = 0
@@ -200,7 +201,9 @@ class _Rollout(Struct):
         elif kind == "compacted":
             self.compacted, self.answer = True, _Answer()
         elif event == "thread_settings_applied":
-            self.tier = string(line.whole("payload", "thread_settings", "service_tier"))
+            settings = line.whole("payload", "thread_settings")
+            self.tier = text_at(settings, "service_tier")
+            self.next_model = text_at(settings, "model")
         elif event in ("item_completed", "exec_command_end", "mcp_tool_call_end"):
             self._add_tool_event(line, whole)
         elif payload.usage or (payload.info and payload.info.last_token_usage):
@@ -213,7 +216,7 @@ class _Rollout(Struct):
             self.labels = None
         if context.service_tier is not UNSET:
             self.tier = string(context.service_tier)
-        self.context = context
+        self.context, self.next_model = context, None
 
     def _add_tool_event(self, line: _Line, event: Json) -> None:
         """`event` is the payload with its text, where that is wanted."""
@@ -335,6 +338,8 @@ class _Rollout(Struct):
         self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
             usage.tier = self.tier
+        if self.file.problems:  # a damaged line may have been this turn's context
+            model = model or self.next_model
         reply = logged_reply(model or context.model or None, usage)
         call = Call(origin="logged", model=reply.model, reply=reply, **self.labels)
         call.subscription, call.tool_call_count = self.subscription, answer.tool_calls

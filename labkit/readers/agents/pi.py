@@ -194,7 +194,7 @@ class _Session(Struct):
                 _transcribe_other(transcript, whole)
             else:
                 transcript.enter(summary)
-        if entry.message and entry.message.role == "user":
+        if entry.message and (entry.message.role == "user" or entry.message.usage):
             raise ValueError(unknown_message(entry.type))
 
     def _add_hidden(self, entry: _Entry, data: Any, path: str, cause: str | None) -> None:

@@ -159,3 +159,20 @@ def test_a_script_and_its_result_are_named_for_the_tool_that_it_calls(load):
         ["assistant", "web__run"],
         ["tool_result", "web__run"],
     ]
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_new_model_applies_from_the_next_turn_even_if_its_context_is_damaged(is_damaged, load):
+    chosen = {"type": "thread_settings_applied", "thread_settings": {"model": "gpt-5"}}
+    context = lines({"type": "turn_context", "payload": {"model": "gpt-5"}})
+    text = lines(logs.codex_meta("s"), logs.CODEX[0], {"type": "event_msg", "payload": chosen})
+    text += lines(logs.CODEX[1]) + (f"{context[:30]}\n" if is_damaged else context)
+    traffic = load(text + lines(logs.CODEX[2]))
+    assert len(traffic.problems) == is_damaged
+    assert list(traffic.turns()["model"]) == ["gpt-5.4", "gpt-5"]
+
+
+def test_a_count_is_reported_though_its_key_starts_like_an_ignored_one(load):
+    context = {"type": "turn_context", "payload": {"permission_profile_tokens": 7}}
+    [reason] = load(lines(logs.codex_meta("s"), context, *logs.CODEX)).problems["reason"]
+    assert reason.endswith("payload.permission_profile_tokens")

@@ -121,3 +121,10 @@ def test_usage_in_ignored_data_is_reported_unless_it_is_a_repeat_or_a_models_wor
 
 def test_usage_is_found_in_json_lines_inside_a_string():
     assert hidden_usage(f"{{}}\n{json.dumps(HIDDEN)}\n", "out") == ["out[].usage"]
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_call_on_a_line_of_a_damaged_type_is_counted_or_reported(name, load):
+    *head, last = map(json.loads, logs.FILES[f"{name}.jsonl"].splitlines())
+    traffic = load(lines(*head, last | {"type": "mesage"}))
+    assert len(traffic.problems) or traffic.turns()["output"].sum() == logs.TOTALS[-1]
