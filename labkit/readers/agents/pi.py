@@ -194,7 +194,8 @@ class _Session(Struct):
                 _transcribe_other(transcript, whole)
             else:
                 transcript.enter(summary)
-        if entry.message and (entry.message.role == "user" or entry.message.usage):
+        message = entry.message  # one without Pi's own keys is of a log that was joined to this
+        if message and (message.role == "user" or message.stopReason or message.toolCallId):
             raise ValueError(unknown_message(entry.type))
 
     def _add_hidden(self, entry: _Entry, data: Any, path: str, cause: str | None) -> None:
