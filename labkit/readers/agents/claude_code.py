@@ -44,6 +44,12 @@ KNOWN = KnownFields(
     "compactMetadata* compact_metadata* microcompactMetadata* thinkingMetadata* subagent_stats* "
     "estimated_tokens estimated_tokens_delta lastPrompt",
 )
+# The keys in results of the shell and file tools, which hold no usage and most of a log's bytes.
+_TEXT_KEYS = (
+    "stdout stderr interrupted isImage noOutputExpected type file filePath originalFile "
+    "structuredPatch oldString newString replaceAll userModified oldTodos newTodos"
+)
+_is_text = frozenset(_TEXT_KEYS.split()).issuperset
 _SYNTHETIC = "<synthetic>"  # the model of the client's own words, such as an error notice
 _OWN_TYPES = [
     "file-history-snapshot",
@@ -208,11 +214,12 @@ class _Session(Struct):
         if message.usage or line.modelUsage:
             self._report_misplaced(line)
         facts = line.toolUseResult
-        # Older versions give a subagent no id.
-        if getattr(facts, "agentId", None) or getattr(facts, "totalTokens", None):
-            self.has_subagents = True
-        elif hidden := line.usage_in("toolUseResult"):
-            self.file.report_unread(hidden)
+        if isinstance(facts, list) or (isinstance(facts, dict) and not _is_text(facts)):
+            # Older versions give a subagent no id.
+            if line.fact("agentId") or line.fact("totalTokens"):
+                self.has_subagents = True
+            else:
+                self.file.report_unread(line.usage_in("toolUseResult"))
         if self.file.counts_only:
             return
         blocks = _blocks(message)

@@ -38,15 +38,6 @@ class Content(Struct, gc=False):
     is_error: Any = None
 
 
-class _Facts(Struct, gc=False):
-    """Of a tool's result, whose text they also repeat."""
-
-    agentId: Any = None
-    totalTokens: Any = None
-    interrupted: Any = None
-    returnCodeInterpretation: Any = None
-
-
 class TextLine(Line, gc=False):
     """The fields of a line that a transcript reads."""
 
@@ -58,7 +49,7 @@ class TextLine(Line, gc=False):
     isMeta: Any = None
     isCompactSummary: Any = None
     origin: Any = None
-    toolUseResult: _Facts | str | list[Any] | float | bool | None = None
+    toolUseResult: dict[str, Raw] | str | list[Any] | float | bool | None = None
     toolDenialKind: Any = None
     permissionDecision: Any = None
     compactMetadata: Any = None
@@ -66,6 +57,11 @@ class TextLine(Line, gc=False):
     attachment: Any = None
     shape: Any = None
     rendered: Any = None
+
+    def fact(self, key: str) -> Any:
+        """One value from a tool's own data, the rest of which is never decoded."""
+        facts = self.toolUseResult
+        return loads(bytes(facts[key])) if isinstance(facts, dict) and key in facts else None
 
 
 class History(Struct):
@@ -162,12 +158,11 @@ def block_of_reply(block: Content) -> Block:
 
 def outcome_of_result(tool: str, line: TextLine, result: Content) -> str | None:
     """A refusal is an error too. Some commands' nonzero exits are not, and are "interpreted"."""
-    facts = line.toolUseResult
-    if getattr(facts, "interrupted", None) or line.toolDenialKind in ("interrupted", "cancelled"):
+    if line.fact("interrupted") or line.toolDenialKind in ("interrupted", "cancelled"):
         return "interrupted"
     if not result.is_error:
-        return "failed" if getattr(facts, "returnCodeInterpretation", None) else "ok"
+        return "failed" if line.fact("returnCodeInterpretation") else "ok"
     if (outcome := outcome_of(tool, content_of(result.content)[0], error=True)) != "failed":
         return outcome
     refused = line.toolDenialKind or dig(line.permissionDecision, "decision") == "reject"
-    return "denied" if refused else outcome_of(tool, string(facts) or "", error=True)
+    return "denied" if refused else outcome_of(tool, string(line.toolUseResult) or "", error=True)

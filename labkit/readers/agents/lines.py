@@ -34,7 +34,8 @@ _NO_AMOUNT |= Annotated[str, Meta(pattern=r"^(?![-$.,\d{\[])")]
 _NO_JSON: Any = Annotated[str, Meta(pattern=r"^(?![{\[])")] | int | float | bool | None
 _SCALAR = str | int | float | bool | None
 _fields = cache(msgspec.structs.fields)
-_ends_a_key_for_tokens = re.compile(rb'ken(?:s|Count)"').search  # a rare first letter is fastest
+_has_key_for_tokens = re.compile(rb'ken\w{0,40}+"').search  # a rare first letter is fastest
+_has_key_for_usage = re.compile(rb'ge(?<=[uU]sage)\w{0,40}+"').search
 _is_plain_key = re.compile(r"[\w$.-]+").fullmatch
 
 
@@ -62,7 +63,7 @@ class Line(Struct, gc=False):
 
         Text that only quotes such JSON has its quotation marks escaped, and is passed over.
         """
-        if _ends_a_key_for_tokens(self.source):
+        if _has_key_for_tokens(self.source) or _has_key_for_usage(self.source):
             return [each for each in hidden_usage(self.whole(key), key) if not each.startswith(but)]
         return []
 

@@ -146,3 +146,19 @@ def test_a_relay_gives_one_id_to_the_answers_of_two_sessions(load, tmp_path):
     for name, prompt in (("a", 100), ("b", 200), ("copy of b", 200)):
         load(lines(logs.claude(prompt, 0, 10)), name)
     assert sorted(labkit.load(tmp_path).turns()["input_uncached"]) == [100, 200]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"tokens_in": 5, "tokens_out": 2},
+        {"input_token_count": 5, "output_token_count": 2},
+        {"usage": {"input": 5, "output": 2}},
+        {"modelUsage": {"prompt": 5, "completion": 2}},
+    ],
+)
+def test_usage_in_a_tools_data_is_reported_however_it_is_spelt(data, load):
+    for facts in (data, [data], {"content": [data]}, {"stdout": "", "summary": data}):
+        result = {"type": "user", "uuid": "r", "message": {"content": []}, "toolUseResult": facts}
+        [reason] = load(lines(CLAUDE[0], result)).problems["reason"]
+        assert "not billed: toolUseResult" in reason
