@@ -14,6 +14,7 @@ from labkit.readers.tools import SCRIPTS, describe, server_of
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import mend
+from labkit.records.masking import mask_columns
 
 _AROUND_A_CALL = 14  # tokens of the markup in which a model writes a tool call
 _ATTACHMENT = "[image or file]"
@@ -35,7 +36,9 @@ class Piece(Struct, gc=False):
 
 
 def columns_of(records: Sequence[Struct], kind: type[Struct] = Piece) -> dict[str, list[Any]]:
-    return {name: list(map(attrgetter(name), records)) for name in kind.__struct_fields__}
+    """A list for each field, with any key that stands in a tool's name masked."""
+    columns = {name: list(map(attrgetter(name), records)) for name in kind.__struct_fields__}
+    return mask_columns(columns, ("name", "server", "detail"), "tool_id")
 
 
 class Measurer(Struct):

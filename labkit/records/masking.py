@@ -9,7 +9,8 @@ import hashlib
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 from labkit.records.jsontext import loads
 
@@ -112,6 +113,16 @@ def mask_each(names: list[str | None]) -> list[str | None]:
     """`mask_secrets` for many names, which are searched together since few hold a secret."""
     text = "\n".join(filter(None, set(names)))
     return names if mask_secrets(text) == text else [name and mask_secrets(name) for name in names]
+
+
+def mask_columns(
+    columns: dict[str, list[Any]], names: Collection[str], ids: str
+) -> dict[str, list[Any]]:
+    """Mask the columns `names` and, if any held a secret, the column of ids made from them."""
+    values = [value for name in names for value in columns.get(name, ())]
+    if mask_each(values) == values:
+        return columns
+    return columns | {name: mask_each(columns[name]) for name in columns.keys() & {*names, ids}}
 
 
 def mask_bytes(data: bytes) -> bytes:

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from labkit.readers.file import MAX_RECORD, File, Refusal
-from labkit.records.masking import mask_each
+from labkit.records.masking import mask_columns, mask_each
 from labkit.records.private import open_private
-from labkit.traffic.rows import LABELS, without_keys
+from labkit.traffic.rows import NAMED
 from labkit.traffic.scan import Located
 from labkit.traffic.table import SCHEMA, frame, is_among, picked, stack, with_caveat, with_column
 
@@ -90,9 +90,9 @@ def conform(table: pa.Table) -> pa.Table:
         for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
     ]
     rows = stack([pa.table(columns, schema=SCHEMA)])
-    names = [name for column in LABELS for name in rows[column].unique().to_pylist()]
+    names = [name for column in NAMED for name in rows[column].unique().to_pylist()]
     if mask_each(names) != names:  # an earlier release, or the user, stored an API key
-        rows = stack([without_keys(rows.to_pydict())])
+        rows = stack([mask_columns(rows.to_pydict(), NAMED, "call_id")])
     if "kind" in table.column_names:
         return rows
     # Tables without that column hold the session in a Gemini CLI id, which an import changes.

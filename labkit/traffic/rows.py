@@ -16,7 +16,7 @@ from labkit.readers.blocks import canonical, items_of
 from labkit.readers.tokens import estimate_prompt, estimate_tokens
 from labkit.records import Call, Error, Opaque, Pass, Reply, Usage
 from labkit.records.call import REPLAYED
-from labkit.records.masking import mask_each
+from labkit.records.masking import mask_columns
 from labkit.traffic.timings import Timings, timings
 
 Row = Sequence[Any]
@@ -29,7 +29,11 @@ _FROM_CALL = (
     "attempt_group status requests subscription kind agent_type user repo branch limits"
 )
 _CALL = _FROM_CALL.split()
-LABELS = ["session", "project", "agent", "agent_type", "user", "repo", "branch", "label"]
+_NAMED = (
+    "session project agent agent_type user repo branch label attempt_group provider host backend "
+    "model requested_model tier speed region raw_finish unread"
+)
+NAMED = _NAMED.split()  # a program may have put its key in any of these
 _DERIVED = (
     "host model requested_model time finish raw_finish error streamed attempt tool_calls "
     "response_id backend request_hash opening_hash"
@@ -83,17 +87,7 @@ def columns_of(rows: Iterable[Row]) -> Columns:
             columns[name] = values
         elif values[0] is not None:
             columns[name] = values[:1]
-    return without_keys(columns)
-
-
-def without_keys(columns: Columns) -> Columns:
-    """Mask any API key that was used as a name. A call's id may be made from such a name."""
-    names = [name for column in LABELS for name in columns.get(column, ())]
-    if mask_each(names) == names:
-        return columns
-    return columns | {
-        name: mask_each(columns[name]) for name in columns.keys() & {*LABELS, "call_id"}
-    }
+    return mask_columns(columns, NAMED, "call_id")
 
 
 def _created(reply: Reply) -> datetime | None:

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -335,21 +336,30 @@ KEY = "-".join(["sk", "ant", "api03", SECRET])
 
 def test_a_key_that_was_used_as_a_name_is_stored_nowhere(tmp_path, cache_folder):
     named = {"cwd": f"/work/{KEY}", "sessionId": KEY, "gitBranch": KEY}
-    save(tmp_path / "logs/a.jsonl", [line | named for line in session(0, 2, body=20)[0]])
-    rows = f"model,project,session,call_id,input_uncached,output\nm,{KEY},{KEY},{KEY}:1,1,1\n"
-    (tmp_path / "logs/b.csv").write_text(f"{rows}m,p,s,2,{KEY},1\n")
+    records = [line | named for line in session(0, 2, body=20)[0]]
+    records[2]["message"]["content"][0]["name"] = f"mcp__{KEY}__search"
+    for message in (line["message"] for line in records if line["type"] == "assistant"):
+        message["model"] = message["stop_reason"] = KEY
+        message["usage"] |= {"service_tier": KEY, "speed": KEY, "inference_geo": KEY, KEY: 1}
+    save(tmp_path / "logs/a.jsonl", records)
+    rows = "provider,project,session,call_id,input_uncached,output,model\n"
+    rows += f"{KEY},{KEY},{KEY},{KEY}:1,1,1,m\n"
+    (tmp_path / "logs/b.csv").write_text(f"{rows}p,p,s,2,{KEY},1,m\n")
     traffic = labkit.load(tmp_path / "logs", warn=False)
     assert len(logged(traffic, traffic.turns()).steps) == 2 and len(labkit.tasks(traffic))
     done = labkit.ingest(tmp_path / "logs", out=tmp_path / "table")
     assert done.calls == 3 and len(done.problems) == 1
     stored = [path.read_bytes() for path in [*entries(cache_folder), done.path]]
     stored += [table.to_csv().encode() for table in (traffic.turns(), pd.read_parquet(done.path))]
-    assert not any(SECRET[:20].encode() in content for content in stored)
+    assert not any(SECRET[:20].lower().encode() in content.lower() for content in stored)
 
 
-def test_the_next_ingest_masks_a_key_that_an_earlier_release_stored(logs, tmp_path):
+@pytest.mark.parametrize("column", ["project", "model"])
+def test_the_next_ingest_masks_a_key_that_an_earlier_release_stored(column, logs, tmp_path):
+    for log in logs.iterdir():
+        log.write_text(re.sub('"model": ?"[^"]+"', f'"model": "{KEY}"', log.read_text()))
     path = labkit.ingest(logs, out=tmp_path / "table").path
-    pd.read_parquet(path).assign(project=KEY).to_parquet(path)
+    pd.read_parquet(path).assign(**{column: KEY}).to_parquet(path)
     (logs / "0.jsonl").unlink()
     assert labkit.ingest(logs, out=tmp_path / "table").calls == 6
     assert SECRET not in pd.read_parquet(path).to_csv()
