@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
@@ -41,6 +42,8 @@ _USAGE = KnownFields(
 )
 _encode = msgspec.json.encode  # it writes a float as `str` does, in a quarter of the time
 _is_total = re.compile("(?i)total|^(usage|cost|tokens)").search
+# These repeat the text that a tool read or printed, which may be another log.
+_is_output = re.compile(r"\.(truncation\.content|displayContent)").search
 
 
 class _Counts(Counts, gc=False):
@@ -219,7 +222,7 @@ class _Session(Struct):
             subagent.clear()  # so that it is not reported below
         if subagents and isinstance(data, dict):  # its totals only repeat theirs
             data = {key: value for key, value in data.items() if not _is_total(key)}
-        self.file.report_unread(hidden_usage(data, path, costs=True))
+        self.file.report_unread(filterfalse(_is_output, hidden_usage(data, path, costs=True)))
 
     def _add_subagent(self, messages: list[Json], agent: str, cause: str | None) -> None:
         if transcript := self.transcript:

@@ -81,6 +81,8 @@ def test_a_subagent_gives_way_to_its_own_log(kept, load, tmp_path):
         ),
         ({"raw": "\n" + json.dumps({"inputTokens": 5, "outputTokens": 2})}, ["details.raw"]),
         ({"truncation": {"outputLines": 5, "totalTokens": 9}, "price": 3}, []),
+        ({"truncation": {"content": lines(SUM, SUM)}, "cost": 0.12}, ["details"]),
+        ({"displayContent": {"text": lines(SUM, SUM)}}, []),
         ({"cost": 0.12}, ["details"]),
         ({"x" * 300 + "_cost": 0.12}, ["details"]),
         ({"run": {"costUsd": "0.12"}}, ["details.run"]),
