@@ -52,7 +52,7 @@ def _groups(pieces: pd.DataFrame, by: list[str], top: int) -> pd.DataFrame:
 
 
 def _print_overview(pieces: pd.DataFrame, top: int | None) -> None:
-    """The cost by kind, tool and file. Sizes are shown only if nothing has a price."""
+    """The cost by kind, tool and file. Sizes are shown only if nothing has a cost."""
     sizes = ["pieces", "tokens"] if pieces["usd"].any() else []
     _print(_groups(pieces, ["kind"], top or _KINDS).drop(columns=sizes), _LABELS, total=True)
     for key in ("tool", "file"):

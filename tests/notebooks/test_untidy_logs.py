@@ -1,11 +1,13 @@
 """Every notebook runs on logs as people have them: rewound, retried, aborted and cut short."""
 
 import random
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from agent_logs import save
 from pages import NOTEBOOKS, run
+from readers import logs
 
 import labkit
 from labkit import views
@@ -128,3 +130,12 @@ def test_every_turn_is_timed_once_and_has_a_row_in_its_waterfall(tmp_path, seed)
     assert not longest["why"].str.contains(r"\b(?:nan|None|unknown)\b").any()
     assert (labkit.slow_spans(spans)["seconds"] > 0).all()
     views.attempts_chart(traffic, labkit.retried_requests(traffic))
+
+
+@pytest.mark.parametrize("notebook", ["00", "09", "10", "14"])
+def test_a_free_model_is_not_said_to_lack_a_price(notebook, tmp_path):
+    free = {"provider": "opencode", "model": "deepseek-v4-flash-free"}
+    answers = [line | {"message": line["message"] | free} for line in logs.PI[1:]]
+    (path := tmp_path / "pi.jsonl").write_text(logs.lines(logs.PI[0], *answers))
+    text = " ".join(piece.text for piece in run(notebook, source=str(path))[0]["outputs"])
+    assert "$" in text and not re.search("no price|(has|and) a price|priced calls", text)

@@ -87,7 +87,7 @@ def together_sentence(savings: pd.DataFrame) -> str:
 
 def no_saving(billed: pd.DataFrame) -> str:
     """What to say when `savings` has no row."""
-    if not billed["usd"].sum() > 0:
+    if billed["usd"].isna().all():
         return "labkit cannot work out any saving, because no call has a price."
     said = "None of the changes that labkit tries would lower this bill by 1%."
     if unpriced := left_out(billed).sum():

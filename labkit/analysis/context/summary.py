@@ -21,7 +21,8 @@ def context_summary(pieces: pd.DataFrame) -> str:
     """What most of the bill paid for, and how much of it the source does not show."""
     total = pieces["usd"].sum()
     if not total:
-        return "None of these calls has a price, so their messages have sizes but no cost."
+        cause = "has a price" if pieces["usd"].isna().all() else "cost anything"
+        return f"None of these calls {cause}, so their messages have sizes but no cost."
     kinds = pieces.groupby("kind")["usd"].sum()
     hidden = kinds.pop("unseen") if "unseen" in kinds else 0
     kinds = kinds[kinds > 0].nlargest(2)

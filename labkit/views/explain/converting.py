@@ -161,7 +161,8 @@ def _cost_there(billed: pd.DataFrame, moved: pd.DataFrame, name: str) -> tuple[s
     before, after = billed["usd"][both].sum(), moved["usd"][both].sum()
     cost = f"On {name}, these calls would cost about "
     if not before > 0:
-        return f"{cost}{dollars(moved['usd'].sum())}.", f"{basis} They have no price today."
+        today = "They cost nothing today." if both.any() else "They have no price today."
+        return f"{cost}{dollars(moved['usd'].sum())}.", f"{basis} {today}"
     if plan := billed["usd"][both & billed["subscription"].fillna(False)].sum():
         basis += f" Of the {dollars(before)}, a subscription covers {dollars(plan)}."
     if left_out := (billed["usd"].isna() & (moved["usd"] > 0)).sum():
