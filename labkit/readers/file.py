@@ -63,6 +63,7 @@ class File:
         self.failed = False
         self._bad_lines = -1, -1  # the first and the last of the latest run of them
         self._strays: set[str] = set()
+        self._joined: list[bytes] = []  # records that share the last line, and are still to be read
 
     def beside(self, name: str) -> Json:
         """The object in a small file of the same folder, or an empty one. See `companions`."""
@@ -164,6 +165,8 @@ class File:
         with self.open() as stream:
             for number, line in enumerate(iter(partial(stream.readline, MIB), b""), 1):
                 yield number, line if len(line) < MIB else self._long_line(number, line, stream)
+                while self._joined:
+                    yield number, self._joined.pop()
 
     def _long_line(self, number: int, piece: bytes, stream: io.BufferedReader) -> bytes:
         kept, size = io.BytesIO(), 0
@@ -220,6 +223,9 @@ class File:
         if text.isspace():
             return None
         text = text.removeprefix(BOM_UTF8)
+        if len(records := _records_in(text)) > 1:  # a writer, or `cat`, left out a line end
+            self._joined = records[::-1]
+            return None
         try:  # programs cut strings inside a character, which strict JSON forbids
             return decode(text if (value := loads(text)) is None else strict_json(value))
         except UNDECODABLE as error:
@@ -265,6 +271,13 @@ class File:
             value, at = json.JSONDecoder(strict=False).raw_decode(text, at)
             values += value if isinstance(value, list) else [value]
         return values
+
+
+def _records_in(line: bytes) -> list[bytes]:
+    """The objects of a line that holds nothing else."""
+    with suppress(*UNDECODABLE):
+        return list(map(strict_json, _OBJECT.decode_lines(line)))
+    return []
 
 
 def strict_json(value: Any) -> bytes:

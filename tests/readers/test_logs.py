@@ -131,3 +131,12 @@ def test_a_count_or_a_model_that_is_missing_is_not_passed_over(tmp_path):
     (tmp_path / "usage.csv").write_text("Date,Output Tokens,Total Tokens\n2026-12-01,4,9\n")
     count, model = labkit.load(tmp_path, warn=False).problems["reason"]
     assert "`input_tokens`" in count and "no column for the model" in model
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".jsonl")])
+@pytest.mark.parametrize("head", [0, 1])
+def test_records_that_lack_a_line_end_between_them_are_all_read(name, head, load):
+    whole = FILES[name] * head
+    traffic = load(whole + FILES[name].replace("\n", "") + "\n")
+    assert traffic.problems.empty
+    assert traffic.turns()[COUNTS].equals(load(whole + FILES[name]).turns()[COUNTS])
