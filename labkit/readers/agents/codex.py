@@ -158,6 +158,7 @@ class _Rollout(Struct):
     labels: Json | None = None  # what those three give each call
     tier: str | None = None
     next_model: str | None = None  # chosen since the last turn's context
+    problems_before: int = 0  # how many the file had when that was chosen
     family: str | None = None  # the session that this one was forked from, or itself
     total: Numbers = field(default_factory=_NONE.numbers)
     resets: int = 0
@@ -204,12 +205,11 @@ class _Rollout(Struct):
             settings = line.whole("payload", "thread_settings")
             self.tier = text_at(settings, "service_tier")
             self.next_model = text_at(settings, "model")
+            self.problems_before = len(self.file.problems)
         elif event in ("item_completed", "exec_command_end", "mcp_tool_call_end"):
             self._add_tool_event(line, whole)
-        elif payload.usage or (payload.info and payload.info.last_token_usage):
-            raise ValueError(
-                f"a line of the unknown type {kind!r} holds counts that are not billed"
-            )
+        else:
+            _check_unread(kind, payload)
 
     def _add_context(self, context: _Payload) -> None:
         if not self.context or context.cwd != self.context.cwd:
@@ -338,7 +338,7 @@ class _Rollout(Struct):
         self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
             usage.tier = self.tier
-        if self.file.problems:  # a damaged line may have been this turn's context
+        if len(self.file.problems) > self.problems_before:  # this turn's context may be damaged
             model = model or self.next_model
         reply = logged_reply(model or context.model or None, usage)
         call = Call(origin="logged", model=reply.model, reply=reply, **self.labels)
@@ -347,6 +347,14 @@ class _Rollout(Struct):
         set_times(call, answer.asked, answer.answered if answer.is_begun else time)
         self.calls.append(call)
         return call
+
+
+def _check_unread(kind: str | None, payload: _Payload) -> None:
+    """Refuse a line that would change the bill, if its type were known."""
+    if payload.usage or (payload.info and payload.info.last_token_usage):
+        raise ValueError(f"a line of the unknown type {kind!r} holds counts that are not billed")
+    if payload.model and payload.cwd and not payload.type:
+        raise ValueError(f"a turn's context stands on a line of the unknown type {kind!r}")
 
 
 def _labels(meta: Json, folder: str | None) -> Json:

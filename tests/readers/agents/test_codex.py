@@ -161,14 +161,15 @@ def test_a_script_and_its_result_are_named_for_the_tool_that_it_calls(load):
     ]
 
 
-@pytest.mark.parametrize("is_damaged", [False, True])
-def test_a_new_model_applies_from_the_next_turn_even_if_its_context_is_damaged(is_damaged, load):
+@pytest.mark.parametrize("earlier", ["", "oops\n"])
+@pytest.mark.parametrize("kind", ["turn_context", "turn_contxt", 'turn_"'])
+def test_a_new_model_applies_from_the_next_turn_even_with_a_damaged_context(kind, earlier, load):
     chosen = {"type": "thread_settings_applied", "thread_settings": {"model": "gpt-5"}}
-    context = lines({"type": "turn_context", "payload": {"model": "gpt-5"}})
-    text = lines(logs.codex_meta("s"), logs.CODEX[0], {"type": "event_msg", "payload": chosen})
-    text += lines(logs.CODEX[1]) + (f"{context[:30]}\n" if is_damaged else context)
-    traffic = load(text + lines(logs.CODEX[2]))
-    assert len(traffic.problems) == is_damaged
+    context = lines({"type": "KIND", "payload": {"model": "gpt-5", "cwd": "/p"}})
+    text = lines(logs.codex_meta("s"), logs.CODEX[0]) + earlier
+    text += lines({"type": "event_msg", "payload": chosen}, logs.CODEX[1])
+    traffic = load(text + context.replace("KIND", kind) + lines(logs.CODEX[2]))
+    assert len(traffic.problems) == bool(earlier) + (kind != "turn_context")
     assert list(traffic.turns()["model"]) == ["gpt-5.4", "gpt-5"]
 
 
