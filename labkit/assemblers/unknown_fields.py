@@ -42,6 +42,7 @@ _PAID = _words(
 )
 _INPUT, _OUTPUT = _words("input prompt in"), _words("output completion candidates out")
 _TOKENS = _words("tokens? usage")
+_OTHER_UNIT = _words("bytes price token_(in out)$")  # the last are the two coins of a trade
 _SIDES = (".input", ".prompt", ".output", ".completion")  # counts, if a key beside them says tokens
 _COST = _words("costs? usd dollars spend charged?")
 _keys_in = re.compile(rb'"[^"]*+"\s*:').finditer
@@ -73,19 +74,16 @@ def may_hold_usage(text: bytes) -> bool:
     return any(map(_has_paid_word, map(re.Match.group, _keys_in(text))))
 
 
-def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
-    """The paths of the usage objects in free-form data, or in JSON that a string holds.
+def hidden_usage(value: Any, path: str, *, costs: bool = False, quoted: bool = True) -> list[str]:
+    """The paths of the usage objects in free-form data and, with `quoted`, in its strings' JSON.
 
     Any number may stand in such data, so only an object that counts both input and output is one.
     With `costs`, for data that an agent's extension keeps, so is one that holds only a cost.
     """
     found, pending = [], [(value, path)]
     for value, path in pending:  # grows as it is read, so depth takes no recursion
-        if (
-            isinstance(value, str)
-            and _is_json(value)
-            and may_hold_usage(value.encode(errors="replace"))
-        ):
+        is_json = quoted and isinstance(value, str) and _is_json(value)
+        if is_json and may_hold_usage(value.encode(errors="replace")):
             value = loads(value) or loads(f"[{','.join(value.splitlines())}]")  # or JSON lines
         if isinstance(value, list):
             pending += [(item, f"{path}[]") for item in value]
@@ -104,7 +102,7 @@ def hidden_usage(value: Any, path: str, *, costs: bool = False) -> list[str]:
 @lru_cache(maxsize=256)
 def _are_usage(holder: str, keys: tuple[str, ...], costs: bool) -> bool:
     """Whether the keys of an object's numbers, and the key that holds it, show it to be usage."""
-    paths = (f"{holder}.{key}" for key in keys)
+    paths = (f"{holder}.{key}" for key in keys if not _OTHER_UNIT(_snake(key)))
     counts = _snake(" ,".join(p for p in paths if p.endswith(_SIDES) or is_named_as_count(p)))
     has_tokens = _INPUT(counts) and _OUTPUT(counts) and _TOKENS(counts)
     return bool(has_tokens or (costs and _COST(counts)))

@@ -34,8 +34,9 @@ _NO_AMOUNT |= Annotated[str, Meta(pattern=r"^(?![-$.,\d{\[])")]
 _NO_JSON: Any = Annotated[str, Meta(pattern=r"^(?![{\[])")] | int | float | bool | None
 _SCALAR = str | int | float | bool | None
 _fields = cache(msgspec.structs.fields)
-_has_key_for_tokens = re.compile(rb'ken\w{0,40}+"').search  # a rare first letter is fastest
-_has_key_for_usage = re.compile(rb'ge(?<=[uU]sage)\w{0,40}+"').search
+# These search text in lower case. Each starts at a rare letter, which is fastest.
+_has_key_for_tokens = re.compile(rb'ken(?<=token)[^"\\]{0,80}+"\s*:').search
+_has_key_for_usage = re.compile(rb'ge(?<=usage)[^"\\]{0,80}+"\s*:').search
 _is_plain_key = re.compile(r"[\w$.-]+").fullmatch
 
 
@@ -61,11 +62,13 @@ class Line(Struct, gc=False):
     def usage_in(self, key: str, *but: str) -> list[str]:
         """The paths of any usage in a tool's own data under this key, outside the paths `but`.
 
-        Text that only quotes such JSON has its quotation marks escaped, and is passed over.
+        Text that only quotes such JSON is passed over, since the tool may have read or written it.
         """
-        if _has_key_for_tokens(self.source) or _has_key_for_usage(self.source):
-            return [each for each in hidden_usage(self.whole(key), key) if not each.startswith(but)]
-        return []
+        text = self.source.lower()
+        if not (_has_key_for_tokens(text) or _has_key_for_usage(text)):
+            return []
+        found = hidden_usage(self.whole(key), key, quoted=False)
+        return [each for each in found if not each.startswith(but)]
 
 
 class _Empty(Struct, forbid_unknown_fields=True):

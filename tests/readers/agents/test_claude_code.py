@@ -153,6 +153,8 @@ def test_a_relay_gives_one_id_to_the_answers_of_two_sessions(load, tmp_path):
     [
         {"tokens_in": 5, "tokens_out": 2},
         {"input_token_count": 5, "output_token_count": 2},
+        {"INPUT_TOKENS": 5, "OUTPUT_TOKENS": 2},
+        {"llm.token_count.prompt": 5, "llm.token_count.completion": 2},
         {"usage": {"input": 5, "output": 2}},
         {"modelUsage": {"prompt": 5, "completion": 2}},
     ],
@@ -162,3 +164,17 @@ def test_usage_in_a_tools_data_is_reported_however_it_is_spelt(data, load):
         result = {"type": "user", "uuid": "r", "message": {"content": []}, "toolUseResult": facts}
         [reason] = load(lines(CLAUDE[0], result)).problems["reason"]
         assert "not billed: toolUseResult" in reason
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"max_tokens": 5, "content": json.dumps({"input_tokens": 5, "output_tokens": 2})},
+        {"networkUsage": {"bytes_in": 5, "bytes_out": 2}},
+        {"tokenIn": 5, "tokenOut": 2},
+        {"inputTokenPrice": 5, "outputTokenPrice": 2},
+    ],
+)
+def test_a_tools_data_that_only_resembles_usage_is_no_problem(facts, load):
+    result = {"type": "user", "uuid": "r", "message": {"content": []}, "toolUseResult": facts}
+    assert load(lines(CLAUDE[0], result | {"cwd": "/work/tokenizer"})).problems.empty
