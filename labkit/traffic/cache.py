@@ -219,6 +219,12 @@ def tidy(current: list[Stamp], *, thorough: bool) -> None:
                 sum(map(removed, folder.glob("file-*")))
 
 
+def watch(stamps: list[Stamp]) -> None:
+    """Have every `tidy` notice a change to these files, which have no other combined entry."""
+    if stamps:
+        Entry("watched", stamps, _users_folder()).write(True)
+
+
 @contextmanager
 def frozen(folder: StrPath) -> Iterator[None]:
     """The sources that this process reads in this block stay as they were first read.

@@ -304,6 +304,8 @@ class Traffic:
                 combined = combine(chain(zip(jobs, scans, strict=True), self._tables))
             combined.stamps = stamps
             entry.write(combined, failed=combined.failed)
+            if not entry.exists():
+                cache.watch(stamps)
         self._latest[:] = [combined]
         return combined
 

@@ -31,7 +31,7 @@ _FROM_CALL = (
 _CALL = _FROM_CALL.split()
 _NAMED = (
     "session project agent agent_type user repo branch label attempt_group provider host backend "
-    "model requested_model tier speed region raw_finish unread"
+    "model requested_model tier speed region raw_finish unread passes"
 )
 NAMED = _NAMED.split()  # a program may have put its key in any of these
 _DERIVED = (

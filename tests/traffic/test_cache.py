@@ -208,7 +208,14 @@ def test_a_folder_that_others_can_write_to_is_not_used(logs, cache_folder, opene
     assert len(opened) == 3
 
 
-@pytest.mark.parametrize("read", [answers, lambda logs: labkit.ingest(logs, out=f"{logs}-table")])
+@pytest.mark.parametrize(
+    "read",
+    [
+        answers,
+        lambda logs: labkit.ingest(logs, out=f"{logs}-table"),
+        lambda logs: answers(logs, uncached(answers, logs)[0]),
+    ],
+)
 def test_it_forgets_a_file_that_is_gone_whatever_is_read_next(read, logs, cache_folder):
     other = labkit.bundled("data", "recordings")
     answers(other), read(logs)
@@ -341,6 +348,7 @@ def test_a_key_that_was_used_as_a_name_is_stored_nowhere(tmp_path, cache_folder)
     for message in (line["message"] for line in records if line["type"] == "assistant"):
         message["model"] = message["stop_reason"] = KEY
         message["usage"] |= {"service_tier": KEY, "speed": KEY, "inference_geo": KEY, KEY: 1}
+        message["usage"]["iterations"] = [{"model": KEY, "output_tokens": n} for n in (1, 2)]
     save(tmp_path / "logs/a.jsonl", records)
     rows = "provider,project,session,call_id,input_uncached,output,model\n"
     rows += f"{KEY},{KEY},{KEY},{KEY}:1,1,1,m\n"
