@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,10 @@ def price_lists() -> list[Path]:
 
 
 def price_lists_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("????-??-??.jsonl"))
+    """There are none in a folder that is missing, or under a home that this user cannot enter."""
+    with suppress(PermissionError):
+        return sorted(folder.glob("????-??-??.jsonl"))
+    return []
 
 
 def read_toml(path: Path, *, version: int | None = None) -> dict[str, Any]:

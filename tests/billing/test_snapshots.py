@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tomllib
 
@@ -8,6 +9,7 @@ from transport.canned import upstream
 
 import labkit
 from labkit.cli import main
+from labkit.records.resources import price_lists
 
 DAYS = ["2026-03-01", "2026-07-23", "2026-09-26", "2026-12-25"]
 
@@ -104,3 +106,15 @@ def test_the_diff_shows_a_real_price_cut():
 def test_every_correction_has_a_reason_a_source_and_a_date():
     for rule in tomllib.loads(labkit.bundled("prices", "corrections.toml").read_text())["rule"]:
         assert rule.keys() >= {"id", "why", "source", "checked"}
+
+
+def test_a_home_that_cannot_be_entered_leaves_the_bundled_prices(tmp_path, monkeypatch):
+    def stat(path, **options):
+        if str(path) == str(tmp_path):
+            raise PermissionError(13, "Permission denied")
+        return real(path, **options)
+
+    real = os.stat
+    monkeypatch.setenv("LABKIT_PRICES", str(tmp_path))
+    monkeypatch.setattr(os, "stat", stat)
+    assert price_lists() == sorted(labkit.bundled("prices").glob("*.jsonl"))
