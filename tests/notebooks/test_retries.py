@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 from pages import approx, lines, run, said
+from readers import logs
 
 import labkit
 from labkit import views
@@ -43,3 +44,13 @@ def test_the_answer_on_retries_follows_the_rate():
         return pieces[1].text.partition("a second")[2]
 
     assert answer(0.1) != answer(50.0)
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini-cli", "pi"])
+def test_a_log_that_has_no_rows_for_failures_does_not_vouch_for_them(agent, tmp_path):
+    (path := tmp_path / "log.jsonl").write_text(logs.FILES[f"{agent}.jsonl"])
+    billed = labkit.bill(labkit.load(path))
+    overview = " ".join(piece.text for piece in run("00", source=str(path))[0]["outputs"])
+    for text in (overview, said(views.explain.retried, labkit.retried_requests(billed), billed)):
+        assert "No failed call was found." in text
+        assert ("cannot count failed calls" in text) == (agent != "pi")

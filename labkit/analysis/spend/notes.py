@@ -75,6 +75,12 @@ def agents_of(turns: pd.DataFrame) -> list[str]:
     return [*dict.fromkeys(value_label("format", f) for f in formats if f in _words()["agents"])]
 
 
+def unseen_failures(turns: pd.DataFrame) -> str:
+    """A sentence that names the agents whose failed calls are not counted. It may be empty."""
+    agents = listing(agents_of(turns[turns["format"].isin(_words()["without_failures"])]), most=6)
+    return agents and f"labkit cannot count failed calls or retries in the logs of {agents}."
+
+
 def hiding_calls(problems: pd.DataFrame | None) -> pd.DataFrame:
     """The problems that may hide a call: all but the files that are plainly no model's traffic."""
     if problems is None:

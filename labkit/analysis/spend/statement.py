@@ -86,8 +86,10 @@ def failures_in_words(billed: pd.DataFrame) -> str:
             f"and {broken:,} broke off mid-reply."
         )
     if broken:
-        return f"No call was refused. {count(broken, 'reply', 'replies')} broke off with an error."
-    return f"{count(refused, 'call')} failed before any reply." if refused else "No call failed."
+        return f"{count(broken, 'reply', 'replies')} broke off with an error."
+    if refused:
+        return f"{count(refused, 'call')} failed before any reply."
+    return "No failed call was found."
 
 
 def left_out_in_words(billed: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from labkit.analysis.spend.notes import unseen_failures
 from labkit.analysis.spend.statement import failures_in_words
 from labkit.records.words import listing
 from labkit.views import page
@@ -12,13 +13,15 @@ def retried(requests: pd.DataFrame, billed: pd.DataFrame | None = None) -> None:
 
     `requests` is the table of `labkit.retried_requests`.
     """
-    words, waited = "No request was retried.", 0
+    words, waited = "No retry was found.", 0
     if len(requests):
         waited = requests["waited"].sum()
         words = "**{n:#request}** had to be sent again"
         words += ", with {waited:seconds} of waiting between attempts." if waited else "."
     if billed is not None:
         words = f"{failures_in_words(billed)} {words}"
+        if unseen := unseen_failures(billed):
+            words += f" {unseen} To see them, run the agent under `labkit record`."
     page.answer(words, n=len(requests), waited=waited)
 
 

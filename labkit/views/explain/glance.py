@@ -10,6 +10,7 @@ from labkit.analysis.advice.items import advice_items, no_saving
 from labkit.analysis.context.summary import context_summary
 from labkit.analysis.spend import SpendChange
 from labkit.analysis.spend.change import main_cause
+from labkit.analysis.spend.notes import unseen_failures
 from labkit.analysis.spend.statement import failures_in_words, statement_of
 from labkit.analysis.work.outline import request_of
 from labkit.billing import bill_total
@@ -82,6 +83,7 @@ def overview(
         slowest=page.sentence(template, values)[0],
         is_timed=bool(values),
         failures=failures_in_words(billed),
+        unseen=unseen_failures(billed),
         errors=[page.name(error, "error") for error in billed["error"].value_counts().index],
         quirks=quirks.loc[quirks["severity"] != "info", "quirk"].nunique(),
         largest=has_text and context_summary(pieces),
@@ -136,7 +138,7 @@ def failures(billed: pd.DataFrame) -> None:
         calls=("calls", "sum"), first=("time", "min"), last=("time", "max")
     )
     errors = errors.sort_values("calls", ascending=False, kind="stable")
-    tables.table(errors, rows=4, empty="No call failed.")
+    tables.table(errors, rows=4, empty="No failed call was found.")
 
 
 def first_step(billed: pd.DataFrame, *, slow: pd.DataFrame, savings: pd.DataFrame) -> None:
