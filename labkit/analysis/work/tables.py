@@ -68,7 +68,8 @@ def _tasks(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFra
     table = by_task[_FROM_FIRST_CALL].first()
     table["time"] = calls["asked_at"].fillna(calls["time"]).groupby(calls["task"]).min()
     took = (by_task["end"].max() - table["time"]).dt.total_seconds()
-    timed = (took > 0) | (by_task["duration"].count() > 0)
+    # A lone call with no duration may be dated by its start, which says nothing of the task's end.
+    timed = ((took > 0) & (by_task.size() > 1)) | (by_task["duration"].count() > 0)
     table["seconds"] = took.clip(0).where(table["asked"].notna() & timed)
     table["model_seconds"] = _covered(calls, calls["duration"].astype(float))
     asked = table[table["asked"].notna()]

@@ -89,3 +89,8 @@ def test_a_session_has_its_requests_and_tool_runs(load):
     traffic = load(cline_session(asked, answer, back, cline_answer("b", 200)))
     tasks = labkit.tasks(traffic)[["asked", "calls", "failed_runs"]]
     assert tasks.to_numpy().tolist() == [["Count", 2, 1]]
+
+
+def test_a_task_is_not_timed_by_the_start_of_its_only_call(load):
+    traffic = load([said(0, "task", "Hello"), request(1, 0, "<task>Hello</task>", 100)])
+    assert list(labkit.tasks(traffic)["seconds"].isna()) == [True]
