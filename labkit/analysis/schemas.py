@@ -1,7 +1,9 @@
 """Validate against a recorded JSON schema, whose patterns may take exponential time."""
 
+import gc
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jsonschema
@@ -10,19 +12,32 @@ from jsonschema.exceptions import ValidationError, best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-TIME_LIMIT = 1.0  # seconds for one value
+TIME_LIMIT = 1.0  # seconds of CPU for one value, so that a busy machine changes no verdict
 # What jsonschema raises for a schema that is not one.
 BAD_SCHEMA = (Unresolvable, jsonschema.exceptions.UnknownType, regex.error, RecursionError)
 _CHECKED_HERE = {"pattern", "patternProperties", "additionalProperties", "unevaluatedProperties"}
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """In a large process, one search for garbage can outlast the limit."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def worst_fault(value: Any, schema: dict[str, Any]) -> ValidationError | None:
     """Raises TimeoutError past the limit. A `$ref` in recorded text is never fetched."""
     base = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    deadline = time.monotonic() + TIME_LIMIT
+    deadline = time.thread_time() + TIME_LIMIT
 
     def left() -> float:
-        if (seconds := deadline - time.monotonic()) <= 0:
+        if (seconds := deadline - time.thread_time()) <= 0:
             raise TimeoutError
         return seconds
 

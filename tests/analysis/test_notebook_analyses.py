@@ -1,12 +1,15 @@
 """Formats, arguments, streams, runs and retries, on the bundled traffic."""
 
+import gc
 import json
+import time
 
 import pytest
 from assemblers.samples import chunk, sse, tool
 from transport.canned import ASK, call, upstream
 
 import labkit
+from labkit.analysis import schemas
 from labkit.assemblers import interpret
 
 FAULTS = labkit.bundled("data", "constructed", "faults.jsonl")
@@ -152,6 +155,18 @@ NEEDS_PATH = {"type": "object", "required": ["path"]}
 def test_a_whole_tool_definition_serves_as_the_schema(definition):
     for text, verdict in [('{"path": "a"}', "valid"), ('{"file": "a"}', "breaks schema")]:
         assert set(labkit.client_behaviours(text, schema=definition)["verdict"]) == {verdict}
+
+
+def test_a_pause_of_the_process_does_not_use_up_a_schemas_time(monkeypatch):
+    class Paused(dict):
+        def __contains__(self, key):
+            time.sleep(0.3)
+            assert not gc.isenabled()
+            return True
+
+    monkeypatch.setattr(schemas, "TIME_LIMIT", 0.2)
+    assert schemas.worst_fault(Paused(), {"required": ["path"], "type": "object"}) is None
+    assert gc.isenabled()
 
 
 def test_what_holds_no_schema_makes_nothing_valid():
