@@ -290,7 +290,7 @@ class Traffic:
         jobs, stamps = self._jobs, self._stamps()
         if self._latest and self._latest[0].stamps == stamps:
             return self._latest[0]
-        entry, combined = self._entry("rows", stamps), None
+        entry, combined = self._entry("rows", stamps, uses_period=False), None
         if entry.exists():
             from labkit.traffic.combine import Combined
 
@@ -315,12 +315,13 @@ class Traffic:
         paths = [job.path for job in self._jobs]
         return cache.as_first_seen(paths, list[Stamp], lambda: list(map(stamp, paths)))
 
-    def _entry(self, key: object, stamps: list[Stamp]) -> cache.Entry:
+    def _entry(self, key: object, stamps: list[Stamp], *, uses_period: bool = True) -> cache.Entry:
         """The cache's place for something made from all the files.
 
-        No stamp would show a change to a DataFrame or to the machine's zone, so those have none.
+        No stamp shows a change to a DataFrame or to the machine's time zone, so a value that
+        depends on either has no place.
         """
-        may_move = self._tables or self.period.tz == "localtime"
+        may_move = self._tables or (uses_period and self.period.tz == "localtime")
         return cache.Entry([key, self._jobs], stamps, [] if may_move else cache.folders())
 
     def _mention(self, problems: list[Located]) -> None:
