@@ -77,7 +77,8 @@ def agents_of(turns: pd.DataFrame) -> list[str]:
 
 def unseen_failures(turns: pd.DataFrame) -> str:
     """A sentence that names the agents whose failed calls are not counted. It may be empty."""
-    agents = listing(agents_of(turns[turns["format"].isin(_words()["without_failures"])]), most=6)
+    unseen = turns["format"].isin(_words()["without_failures"])
+    agents = listing(agents_of(turns.filter(["format", "requests"])[unseen]), most=6)
     return agents and f"labkit cannot count failed calls or retries in the logs of {agents}."
 
 
