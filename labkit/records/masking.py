@@ -21,7 +21,12 @@ _LONG_WORD = re.compile(b"w" * 20 + b"+")
 _KEY = re.compile(
     rb"""
     (?: (?<=\\)(?:[nrt]|u\w{4}) | (?<=%)\w\w | (?<=[\[;])\d+m )?  # the end of an escape or a colour
-    (?: [A-Za-z]{0,12}[-_] ){0,3}?
+    (?: (?: [A-Za-z]{0,12}[-_] ){0,3}?
+      | mcp__ [-\w]{1,80}? __  # the server in the name of an MCP tool
+      # These starts are too long to stand further in by chance.
+      | (?: [A-Za-z0-9]{0,40}+[-_] ){1,16}?
+        (?= sk-(?:ant|proj|svcacct|or-v1)- | [sr]k_live_ | github_pat_ )
+    )
     (?: (?: sk-(?=(?:ant|proj|svcacct|admin|or-v1)-)              # Anthropic, OpenAI, OpenRouter
           | sk-(?=[-\w]{22}(?![-\w]))(?=[-\w]*?[A-Z])               # LiteLLM
           | pa-(?=[-\w]{43}(?![-\w]))(?=[-\w]*?[A-Z])               # Voyage

@@ -76,6 +76,20 @@ def test_a_key_is_masked_in_plain_text_and_in_json(start, secret, before):
 
 
 @pytest.mark.parametrize(
+    "start",
+    [
+        "mcp__my-vault_2__ghp_",
+        "mcp__vault__sk-",
+        "backup_2026_of_the_production_account_sk-ant-",
+        "OPENAI_KEY_FOR_THE_STAGING_SERVER_sk-proj-",
+    ],
+)
+def test_a_key_is_masked_at_the_end_of_a_longer_name(start):
+    masked = mask_secrets(start + noise(48))
+    assert masked.startswith(start[:-5]) and masked.endswith("*" * 39)
+
+
+@pytest.mark.parametrize(
     ("command", "masked"),
     [
         ("curl -u ana:hunter2 https://x.test", "curl -u ana:******* https://x.test"),
@@ -119,6 +133,8 @@ def test_a_private_key_is_masked_however_its_lines_are_joined(joint, whole):
         "task-" + noise(32, HEX),
         "sk-learn-is-a-library-for-machine-learning",
         "hf_hub_download_with_retries",
+        "mcp__models__hf_hub_download_with_retries",
+        "the-plan-for-the-task-proj-that-we-start-next-year",
         "sk_ComputeSomethingVeryLongIndeed",
         '"prompt_cache_key": "0199a213-81c0-7800-8aa1-bbab2a035a53"',
         '"nextPageToken": "' + noise(40) + '"',
