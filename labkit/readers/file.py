@@ -16,6 +16,7 @@ import msgspec
 
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.readers import archives, packed
+from labkit.readers.joined import split_records
 from labkit.readers.limits import MAX_RECORD, MIB, Refusal, exceeded_limit
 from labkit.readers.pages import Page
 from labkit.records.jsontext import UNDECODABLE, dumps, loads, mend
@@ -223,11 +224,11 @@ class File:
         if text.isspace():
             return None
         text = text.removeprefix(BOM_UTF8)
-        if len(records := _records_in(text)) > 1:  # a writer, or `cat`, left out a line end
-            self._joined = records[::-1]
+        if (value := loads(text)) is None and len(records := split_records(text)) > 1:
+            self._joined += reversed(records)
             return None
         try:  # programs cut strings inside a character, which strict JSON forbids
-            return decode(text if (value := loads(text)) is None else strict_json(value))
+            return decode(text if value is None else strict_json(value))
         except UNDECODABLE as error:
             self.report(error if value is not None or text.endswith(b"\n") else UNFINISHED)
             return None
@@ -271,13 +272,6 @@ class File:
             value, at = json.JSONDecoder(strict=False).raw_decode(text, at)
             values += value if isinstance(value, list) else [value]
         return values
-
-
-def _records_in(line: bytes) -> list[bytes]:
-    """The objects of a line that holds nothing else."""
-    with suppress(*UNDECODABLE):
-        return list(map(strict_json, _OBJECT.decode_lines(line)))
-    return []
 
 
 def strict_json(value: Any) -> bytes:

@@ -140,3 +140,19 @@ def test_records_that_lack_a_line_end_between_them_are_all_read(name, head, load
     traffic = load(whole + FILES[name].replace("\n", "") + "\n")
     assert traffic.problems.empty
     assert traffic.turns()[COUNTS].equals(load(whole + FILES[name]).turns()[COUNTS])
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".jsonl")])
+@pytest.mark.parametrize("left", ['{"text":"if (a) {\\"b', '{"a":{"b":1}', '{"a":1', "\0\0"])
+def test_a_record_is_read_after_the_half_that_a_killed_writer_left(name, left, load):
+    first, *rest = FILES[name].splitlines(keepends=True)
+    traffic = load("".join([first, *(left + line for line in rest)]))
+    assert totals(traffic) == TOTALS
+    assert list(traffic.problems["line"]) == list(range(2, len(rest) + 2))
+
+
+def test_an_object_inside_a_cut_record_is_not_taken_for_a_record(load):
+    first, *rest = FILES["claude-code.jsonl"].splitlines(keepends=True)
+    inner = rest[-1].replace("msg_", "msg_inner_")
+    traffic = load("".join([first, '{"quoted": ' + inner, *rest]))
+    assert totals(traffic) == TOTALS and list(traffic.problems["line"]) == [2]
