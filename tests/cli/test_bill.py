@@ -65,7 +65,7 @@ def test_a_table_through_a_mapping(tmp_path):
     [
         ("openai,gpt-4o,10,1", "openai,gpt-4o,1", ""),
         ("openai,gpt-4o,10,1", "opnai,gpt-4o,1", "changed no call's cost: ours.csv, line 2"),
-        ("opnai,gpt-4o,10,1", "openai,gpt-4o,1", "provider opnai, which lists no price"),
+        ("opnai,gpt-4o,10,1", "openai,gpt-4o,1", "no listed price at the provider opnai"),
         ("openai,gpt-4o,3000000,1", "openai,gpt-4o,1", "--column requests=NAME"),
     ],
 )

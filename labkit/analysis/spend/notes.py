@@ -198,9 +198,10 @@ def _in_doubt(billed: pd.DataFrame) -> Iterator[Note]:
     for gap, rows in doubted.groupby("gap"):
         reason, models = _reason(str(gap)), _commonest(rows, "model")
         usd, stated = rows["usd"].sum(), rows["stated"].sum()
-        providers = listing([shown_name(each, "provider") for each in _commonest(rows, "provider")])
+        providers = [shown_name(each, "provider") for each in _commonest(rows, "provider")]
+        seller = f"the provider{'s' if len(providers) > 1 else ''} {listing(providers)}"
         why = reason["why"].replace("{stated}", dollars(stated))
-        why = why.replace("{provider}", f"the provider {providers}" if providers else "a gateway")
+        why = why.replace("{provider}", seller if providers else "their gateway")
         action = reason.get("action", "").replace("{show}", _show(next(iter(models), "")))
         way = reason.get("way") or _WAYS.get(str(gap), "more").replace("either", "more or less")
         calls = f"{_calls(rows)} to {listing([shown_name(model) for model in models]) or 'a model'}"
