@@ -213,13 +213,14 @@ class _Session(Struct):
             self.speaking[agent].replied_to = True
         if message.usage or line.modelUsage:
             self._report_misplaced(line)
-        facts = line.toolUseResult
+        facts = line.toolUseResult or line.tool_use_result
         if isinstance(facts, list) or (isinstance(facts, dict) and not _is_text(facts)):
             # Older versions give a subagent no id.
             if line.fact("agentId") or line.fact("totalTokens"):
                 self.has_subagents = True
             else:
-                self.file.report_unread(line.usage_in("toolUseResult"))
+                key = "toolUseResult" if line.toolUseResult else "tool_use_result"
+                self.file.report_unread(line.usage_in(key))
         if self.file.counts_only:
             return
         blocks = _blocks(message)

@@ -22,6 +22,7 @@ from labkit.records.jsontext import dig, loads, objects, string
 
 _NOT_TYPED = (*LOCAL_OUTPUT, *INTERRUPTIONS, "<bash-std")  # of what a person did, and did not type
 _MEDIA = ("image", "document")
+_ToolData = dict[str, Raw] | str | list[Any] | float | bool | None
 
 
 class Content(Struct, gc=False):
@@ -49,7 +50,8 @@ class TextLine(Line, gc=False):
     isMeta: Any = None
     isCompactSummary: Any = None
     origin: Any = None
-    toolUseResult: dict[str, Raw] | str | list[Any] | float | bool | None = None
+    toolUseResult: _ToolData = None
+    tool_use_result: _ToolData = None  # the same, as `claude -p` names it
     toolDenialKind: Any = None
     permissionDecision: Any = None
     compactMetadata: Any = None
@@ -60,7 +62,7 @@ class TextLine(Line, gc=False):
 
     def fact(self, key: str) -> Any:
         """One value from a tool's own data, the rest of which is never decoded."""
-        facts = self.toolUseResult
+        facts = self.toolUseResult or self.tool_use_result
         return loads(bytes(facts[key])) if isinstance(facts, dict) and key in facts else None
 
 

@@ -159,11 +159,12 @@ def test_a_relay_gives_one_id_to_the_answers_of_two_sessions(load, tmp_path):
         {"modelUsage": {"prompt": 5, "completion": 2}},
     ],
 )
-def test_usage_in_a_tools_data_is_reported_however_it_is_spelt(data, load):
+@pytest.mark.parametrize("key", ["toolUseResult", "tool_use_result"])
+def test_usage_in_a_tools_data_is_reported_however_it_is_spelt(key, data, load):
     for facts in (data, [data], {"content": [data]}, {"stdout": "", "summary": data}):
-        result = {"type": "user", "uuid": "r", "message": {"content": []}, "toolUseResult": facts}
+        result = {"type": "user", "uuid": "r", "message": {"content": []}, key: facts}
         [reason] = load(lines(CLAUDE[0], result)).problems["reason"]
-        assert "not billed: toolUseResult" in reason
+        assert f"not billed: {key}" in reason
 
 
 @pytest.mark.parametrize(
