@@ -17,6 +17,7 @@ from labkit.assemblers.usage_fields import USAGE_KEYS
 from labkit.readers.agents.claude_history import (
     Content,
     History,
+    InOrder,
     TextLine,
     block_of_reply,
     outcome_of_result,
@@ -140,7 +141,8 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
         description = file.beside(file.path.name.partition(".")[0] + ".meta.json")
     spawner = text_at(description, "toolUseId")
     session = _Session(file, History(transcript, spawner) if transcript else None)
-    _LINES.read(file, session.add, check=not transcript)
+    add = InOrder(session.add, session.is_early) if transcript else session.add
+    _LINES.read(file, add, check=not transcript)
     yield from session.calls(text_at(description, "agentType") or SUBAGENT)
 
 
@@ -166,6 +168,7 @@ class _Session(Struct):
     tools: dict[str | None, ToolRun] = {}
     agent_types: dict[str | None, str | None] = {}  # by the tool call that started one
     has_subagents: bool = False
+    has_side_calls: bool = False
     totals: Totals = field(default_factory=Totals)
 
     def add(self, line: _Line) -> None:
@@ -188,6 +191,13 @@ class _Session(Struct):
             _note_limit(self.answers[-1].call, line)
         self.latest[agent] = time
 
+    def is_early(self, line: _Line) -> bool:
+        """Whether a line has the result of a tool that no line so far has called."""
+        if line.parentUuid in self.by_line or not isinstance(line.message, _Message):
+            return False
+        results = (block for block in _blocks(line.message) if block.type == "tool_result")
+        return any(string(block.tool_use_id) not in self.tools for block in results)
+
     def _add_other(self, line: _Line) -> None:
         if self.history:
             self.history.add_other(line)
@@ -199,6 +209,8 @@ class _Session(Struct):
             self._report_misplaced(line)
             if line.uuid and line.whole("message", "role") == "user":
                 raise ValueError(unknown_message(line.type))
+        elif line.subtype == "away_summary":  # a recap, which a model wrote
+            self.has_side_calls = True
         elif line.type == "attachment":
             self.file.report_unread(line.usage_in("attachment"))
         elif line.type == "progress":  # a subagent's messages repeat those of its own log
@@ -296,6 +308,8 @@ class _Session(Struct):
                 call.output_chars = answer.size
             elif usage and self.totals.lacks_a_compaction:
                 usage.add_caveat("compactions_unlogged")
+            if usage and self.has_side_calls and not self.totals.latest:
+                usage.add_caveat("side_calls_unlogged")
             if usage and lacks_subagents:
                 usage.add_caveat("subagents_unlogged")
             yield call

@@ -1,5 +1,6 @@
 """What a Claude Code session holds besides counts: prompts, replies, tool runs and compactions."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -18,10 +19,13 @@ from labkit.readers.blocks import as_injected, content_of, kind_of_user_text
 from labkit.readers.fields import objects_at, text_at, value_at
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records.block import Block
-from labkit.records.jsontext import dig, loads, objects, string
+from labkit.records.jsontext import Json, dig, loads, objects, string
+from labkit.records.resources import bundled, read_toml
 
 _NOT_TYPED = (*LOCAL_OUTPUT, *INTERRUPTIONS, "<bash-std")  # of what a person did, and did not type
 _MEDIA = ("image", "document")
+_ATTACHMENTS = read_toml(bundled("data", "prompt-parts.toml"))["claude_attachments"]
+_HOOKS_THAT_SPEAK = ("SessionStart", "UserPromptSubmit")  # others' output is only for the person
 _ToolData = dict[str, Raw] | str | list[Any] | float | bool | None
 
 
@@ -119,10 +123,54 @@ class History(Struct):
             text = content_of(value_at(head, "system", "systemPrompt"))[0]
             tools = [tool.get("schema", tool) for tool in objects_at(head, "tools")]
             transcript.define(text, objects(tools))
-        elif head and (line.rendered or head.get("type") == "queued_command"):
-            text, media = content_of(line.rendered or head.get("prompt"))
-            block = Block("injected", text, text_at(head, "type"), media=media)
+        elif head and (block := _attached(head, line.rendered)):
             transcript.enter([block], text_at(head, "filename", "path"))
+
+
+def _attached(attachment: Json, rendered: Any) -> Block | None:
+    """What the model is sent of an attachment, if anything."""
+    kind = text_at(attachment, "type")
+    path = _ATTACHMENTS.get(kind)
+    if kind == "hook_success" and attachment.get("hookEvent") in _HOOKS_THAT_SPEAK:
+        path = "content"
+    text, media = content_of(rendered or (path and value_at(attachment, path)))
+    if not rendered and dig(attachment, "content", "type") in ("image", "pdf"):
+        media = 1
+    if not (text or media):
+        return None
+    if kind == "queued_command" and _is_typed(attachment):
+        return Block("user", text, media=media)
+    return Block("injected", text, kind, media=media)
+
+
+def _is_typed(queued: Json) -> bool:
+    """Whether a message that came while the agent worked is a person's, and no job's notice."""
+    is_own = queued.get("isMeta") or dig(queued, "origin", "kind") not in (None, "human")
+    return not is_own and kind_of_user_text(content_of(queued.get("prompt"))[0]) == "user"
+
+
+class InOrder(Struct):
+    """Passes lines on to `add`, but a tool's result only after the line that called the tool.
+
+    Some versions write the result of a quick tool first.
+    """
+
+    add: Callable[[Any], None]
+    is_early: Callable[[Any], bool]
+    _by_id: dict[str | None, TextLine] = {}
+    _by_parent: dict[str | None, TextLine] = {}
+
+    def __call__(self, line: TextLine) -> None:
+        self._release(self._by_id.get(line.parentUuid))  # its tool call is not in the log
+        if line.uuid and line.parentUuid and self.is_early(line):
+            self._by_id[line.uuid] = self._by_parent[line.parentUuid] = line
+            return
+        self.add(line)
+        self._release(self._by_parent.get(line.uuid))
+
+    def _release(self, line: TextLine | None) -> None:
+        if line and self._by_id.pop(line.uuid, None):
+            self.add(line)
 
 
 def _user_block(line: TextLine, block: Content) -> Block:

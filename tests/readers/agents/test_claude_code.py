@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 from agent_logs import save, session
+from conversations import claude, result, rows, use
 from hypothesis import HealthCheck, given, settings, strategies as st
 from readers import logs
 from readers.logs import TIME, lines
@@ -179,3 +180,65 @@ def test_usage_in_a_tools_data_is_reported_however_it_is_spelt(key, data, load):
 def test_a_tools_data_that_only_resembles_usage_is_no_problem(facts, load):
     result = {"type": "user", "uuid": "r", "message": {"content": []}, "toolUseResult": facts}
     assert load(lines(CLAUDE[0], result | {"cwd": "/work/tokenizer"})).problems.empty
+
+
+def attached(**attachment):
+    return {"type": "attachment", "uuid": attachment["type"], "attachment": attachment}
+
+
+def between_two_calls(load, *middle):
+    first = [claude("user", 0, "Look"), claude("assistant", 1, "Seen")]
+    return labkit.messages(load(lines(*first, *middle, claude("assistant", 3, "Done", 1600))))
+
+
+def test_an_attached_file_is_charged_to_that_file(load):
+    content = {"type": "text", "file": {"filePath": "/shop/plan.md", "content": "word " * 490}}
+    said = between_two_calls(load, attached(type="file", filename="/shop/plan.md", content=content))
+    [(file, tokens)] = rows(said[said["kind"] == "injected"], "file tokens")
+    assert (file, tokens) == ("/shop/plan.md", pytest.approx(500))
+
+
+@pytest.mark.parametrize(
+    ("attachment", "kinds"),
+    [
+        ({"type": "skill_listing", "content": "Tabs"}, ["injected"]),
+        ({"type": "nested_memory", "content": {"content": "Tabs"}}, ["injected"]),
+        ({"type": "hook_success", "hookEvent": "SessionStart", "content": "Tabs"}, ["injected"]),
+        ({"type": "hook_success", "hookEvent": "Stop", "content": "Tabs"}, []),
+        ({"type": "hook_system_message", "content": "Tabs"}, []),
+        ({"type": "queued_command", "prompt": "Tabs"}, ["user"]),
+        ({"type": "queued_command", "prompt": "Tabs", "origin": {"kind": "hook"}}, ["injected"]),
+        ({"type": "queued_command", "prompt": "<task-notification>Tabs"}, ["injected"]),
+    ],
+)
+def test_an_attachment_is_a_message_if_the_model_was_sent_it(attachment, kinds, load):
+    said = between_two_calls(load, attached(**attachment))
+    assert list(said.loc[said["text"].str.contains("Tabs", na=False), "kind"]) == kinds
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_a_result_may_be_written_before_its_tool_call(order, load):
+    log = [
+        claude("user", 0, "Look", uuid="asked"),
+        claude("assistant", 1, [use("a", "Read", file_path="/a")], uuid="b", parentUuid="asked"),
+        claude("user", 2, [result("a")], uuid="c", parentUuid="b"),
+        claude("assistant", 3, "Done", 1110, parentUuid="c"),
+    ]
+    traffic = load(lines(*(log[place] for place in order)))
+    assert rows(labkit.tool_runs(traffic), "outcome seconds") == [("ok", 1)]
+    pieces = labkit.context_costs(traffic).query("kind == 'tool_result'")
+    assert rows(pieces, "name file turn") == [("Read", "/a", 2)]
+
+
+def test_a_result_whose_tool_call_is_missing_is_still_in_the_prompt(load):
+    log = [
+        claude("user", 2, [result("a", "Nine")], uuid="c", parentUuid="gone"),
+        claude("assistant", 3, "Done", parentUuid="c"),
+    ]
+    assert list(labkit.messages(load(lines(*log)))["text"].dropna()) == ["Nine", "Done"]
+
+
+def test_the_call_that_wrote_a_recap_is_said_to_be_missing(load):
+    recap = {"type": "system", "subtype": "away_summary", "content": "We fixed the login."}
+    assert "background calls" in labkit.bill_certainty(load(lines(CLAUDE[0], recap)))
+    assert "background calls" not in labkit.bill_certainty(load(lines(CLAUDE[0])))
