@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from labkit.assemblers.unknown_fields import KnownFields
-from labkit.readers.agents.cline_history import REPLIES, History
+from labkit.readers.agents.cline_history import REPLIES, History, with_cuts_in_place
 from labkit.readers.agents.transcript import Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
 from labkit.readers.fields import (
@@ -75,7 +75,7 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
         if call:
             yield call
 
-    return file.each(calls, file.records())
+    return file.each(calls, with_cuts_in_place(file.records()) if history else file.records())
 
 
 def _task_call(entry: Json, task: str | None) -> Call | None:

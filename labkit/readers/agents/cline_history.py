@@ -5,7 +5,9 @@ prompt, and the entries after it show the reply.
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain, pairwise
 
 from msgspec import Struct
 
@@ -31,6 +33,7 @@ _TOOLS = {
     "use_mcp_server": "use_mcp_tool",
     "followup": "ask_followup_question",
 }
+_DELETED = "conversationHistoryDeletedRange"
 _WRITERS = ("replace_in_file", "apply_diff", "write_to_file")  # others' `content` is a result
 _WORDS = ("text", "reasoning", "completion_result", "plan_mode_respond")
 REPLIES = (*_WORDS, "tool", "command", "use_mcp_server", "followup")
@@ -40,6 +43,13 @@ _SECTION = re.compile(
 )
 _RESULT = re.compile(r"\[(\w+)(.*)\] Result:\s*")
 _TYPED = re.compile(r"<(task|feedback|user_message)>(.*)</\1>", re.DOTALL)
+
+
+def with_cuts_in_place(entries: Iterable[Json]) -> Iterator[Json]:
+    """Cline cuts the history after it writes a call's entry, so the cut shows on the next entry."""
+    for entry, following in pairwise(chain(entries, [{}])):
+        is_cut = _DELETED in following and following.get("say") != "api_req_started"
+        yield entry | {_DELETED: following[_DELETED]} if is_cut else entry
 
 
 class History(Struct):
@@ -71,7 +81,7 @@ class History(Struct):
         self.places.append(place)
 
     def _add_prompt(self, entry: Json, text: str) -> None:
-        if (deleted := entry.get("conversationHistoryDeletedRange")) and deleted != self.deleted:
+        if (deleted := entry.get(_DELETED)) and deleted != self.deleted:
             first, last = self.deleted = deleted
             kept = [line for line, place in enumerate(self.places) if not first <= place <= last]
             self.transcript.compact([], kept)

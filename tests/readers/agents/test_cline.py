@@ -94,3 +94,11 @@ def test_a_session_has_its_requests_and_tool_runs(load):
 def test_a_task_is_not_timed_by_the_start_of_its_only_call(load):
     traffic = load([said(0, "task", "Hello"), request(1, 0, "<task>Hello</task>", 100)])
     assert list(labkit.tasks(traffic)["seconds"].isna()) == [True]
+
+
+def test_a_cut_that_shows_only_on_the_reply_was_made_before_its_call(load):
+    cut = {"conversationHistoryDeletedRange": [2, 3]}
+    later = [request(10, 3, "More", 1020), said(11, "text", "Packed.", **cut)]
+    later.append(request(12, 5, "Thanks", 1040, **cut))
+    growth = labkit.context_by_turn(load([*TASK[:6], *later], "ui_messages.json"), 1)
+    assert list(growth["compacted"]) == [False, False, True, False]
