@@ -100,6 +100,7 @@ class _Limits(Struct, gc=False):
 class _Payload(Struct, gc=False):
     type: str | None = None
     role: str | None = None
+    name: str | None = None  # of a tool
     info: _Info | None = None
     rate_limits: _Limits | None = None
     # Of a usage record.
@@ -144,6 +145,7 @@ class _Answer(Struct):
     answered: datetime | None = None
     is_begun: bool = False
     tool_calls: int = 0
+    starts_subagent: bool = False
     parts: list[Part] = []
     runs: list[ToolRun] = []
 
@@ -245,6 +247,7 @@ class _Rollout(Struct):
         kind, answer = payload.type or "", self.answer
         if kind in _TOOL_CALLS:
             answer.tool_calls += 1
+            answer.starts_subagent |= payload.name == "spawn_agent"
             if item:
                 part, run = self.tools.start(item, time)
                 answer.parts.append(part)
@@ -338,6 +341,8 @@ class _Rollout(Struct):
         self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
             usage.tier = self.tier
+            if answer.starts_subagent:
+                usage.add_caveat("subagents_unlogged")
         if len(self.file.problems) > self.problems_before:  # this turn's context may be damaged
             model = model or self.next_model
         reply = logged_reply(model or context.model or None, usage)

@@ -39,6 +39,7 @@ _UNIQUE = 32  # characters of an id that no other session has, unless it importe
 class _Tool(Struct, gc=False):
     status: str | None = None
     timestamp: str | float | None = None
+    agentId: str | None = None  # of the subagent that it started
 
 
 class _Line(Line, gc=False):
@@ -247,6 +248,8 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
     usage.add_caveat("side_calls_unlogged")
     session, name = text_at(header, "sessionId"), text_at(message, "id")
     tools = objects_at(message, "toolCalls")
+    if any(tool.get("agentId") for tool in tools):
+        usage.add_caveat("subagents_unlogged")
     call = logged(
         message.get("model"),
         usage,

@@ -27,7 +27,7 @@ from labkit.readers.fields import (
     value_at,
 )
 from labkit.readers.file import File, Json, Refusal
-from labkit.readers.logged import logged, parts_of, repo_of, set_times
+from labkit.readers.logged import add_caveat, logged, parts_of, repo_of, set_times
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records import Call, Usage
 from labkit.records.block import Block
@@ -79,6 +79,8 @@ def _session(file: File, export: Json, transcript: Transcript | None) -> Iterato
         info, parts = message["info"], objects_at(message, "parts")
         calls = list(_calls_in(file, session, place, info, parts))
         for part in parts:
+            if part.get("tool") == "task" and dig(part, "state", "status") == "completed":
+                add_caveat(calls, "subagents_unlogged")
             # A subagent has a session of its own, and the others only repeat text that they read.
             if part.get("tool") not in ("task", "read", "bash"):
                 metadata = dig(part, "state", "metadata")
