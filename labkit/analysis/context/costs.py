@@ -1,18 +1,15 @@
 """The bill, shared among the pieces of content that it paid for."""
 
-import re
-from functools import cache
-
 import numpy as np
 import pandas as pd
 
 from labkit.analysis.context.content import sum_by
+from labkit.analysis.context.files import files_of
 from labkit.analysis.context.layout import ZONES, carried, carrying_costs, known
 from labkit.analysis.context.profile import Profile, profile_of
 from labkit.billing import bill
 from labkit.billing.snapshots import Snapshot, SnapshotLike, load_snapshot
 from labkit.billing.totals import left_out
-from labkit.readers.tools import resolved
 from labkit.records import LabkitError
 from labkit.traffic.derived import remembered
 from labkit.traffic.threads.table import Calls
@@ -23,11 +20,6 @@ _OF_PIECE = ["kind", "name", "detail", "tokens", "turns_carried", "tool_id"]
 _OF_TEXT = ["row", "produced", "digest", "media"]
 COLUMNS = [*_OF_CALL, *_OF_PIECE, "usd", "unpriced", "repeats", "used", "file"]
 _NOTHING = 1e-12  # dollars that only rounding leaves
-_FILE_TOOL = re.compile(
-    r"(?i)read|write|(multi)?edit|replace|apply_patch|view(_image)?|notebook_?(read|edit)"
-    r"|\w*(read|write|edit|open|view|create|get)_?(text_)?file\w*"
-)
-_SHOWS_A_FILE = re.compile(r"(?:cat|head|tail|nl|sed -n \S+)(?: -\S+| \d+)* (?!-)([^\s|;&<>*$]+)")
 
 
 def context_costs(
@@ -84,7 +76,7 @@ def _priced(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFr
     )
     before = profile.previous[table["row"]]
     answers = (table["kind"] == "tool_result") & (before >= 0)
-    files = _resolved(_files(table), table.pop("project"))
+    files = files_of(table, table.pop("project"))
     return table.assign(file=files, asked_by=table["row"].mask(answers, before))
 
 
@@ -163,26 +155,6 @@ def _repeats(profile: Profile) -> pd.Series:
     results = pieces[(pieces["kind"] == "tool_result") & (pieces["media"] == 0)].join(calls, "row")
     repeats = results.duplicated(["name", "detail", "digest", *calls])
     return repeats.reindex(pieces.index, fill_value=False)
-
-
-def _files(pieces: pd.DataFrame) -> pd.Series:
-    """The file that a piece shows or changes: by a file tool, attached, or with a plain `cat`."""
-    tools = list(filter(_FILE_TOOL.fullmatch, pieces["name"].dropna().unique()))
-    kind, detail = pieces["kind"], pieces["detail"]
-    own = (pieces["name"].isin(tools) & (kind != "tools")) | (kind == "injected")
-    own &= ~detail.str.startswith("{")
-    shown = filter(None, map(_SHOWS_A_FILE.fullmatch, detail[~own].dropna().unique()))
-    by_command = detail.map({found[0]: found[1].strip("'\"") for found in shown})
-    # Pi's tools take "@path" for "path". To the others, "@types" is the name of a folder.
-    path = detail.mask(pieces["name"].isin(["read", "write", "edit"]), detail.str.removeprefix("@"))
-    return path.where(own, by_command)
-
-
-def _resolved(files: pd.Series, folders: pd.Series) -> pd.Series:
-    """Paths in full, so that a file is one row however each log spells it."""
-    named = pd.DataFrame({"file": files, "folder": folders})[files.notna()].fillna("")
-    paths = list(map(cache(resolved), named["file"].tolist(), named["folder"].tolist()))
-    return pd.Series(paths, named.index, dtype="str").reindex(files.index)
 
 
 def _used(pieces: pd.DataFrame) -> pd.Series:

@@ -1,0 +1,45 @@
+"""Which file a piece of a prompt shows or changes."""
+
+import re
+from functools import cache
+
+import pandas as pd
+
+from labkit.readers.tools import resolved
+
+_FILE_TOOL = re.compile(
+    r"(?i)read|write|(multi)?edit|replace|apply_(patch|diff)|view(_image)?|notebook_?(read|edit)"
+    r"|insert_content|search_and_replace|str_replace(_\w+)?"
+    r"|\w*(read|write|edit|replace|open|view|create|get)_?(text_|in_|to_)?file\w*"
+)
+# A command that prints one file or a part of it, in a Unix shell or in PowerShell.
+_SHOWS_A_FILE = re.compile(
+    r"""
+    (?: cat | head | tail | nl | sed\ -n\ \S+ | get-content ) OPTIONS
+    \ (?!-) (?P<path> '[^'*]+' | "[^"*$]+" | [^\s|;&<>*$,]+ ) OPTIONS
+    (?: \ 2>(?:/dev/null|&1) )?
+    (?: \ ?\|\ ? (?: head | tail | nl | sed\ -n\ \S+ | select(?:-object)? ) OPTIONS )*
+    """.replace("OPTIONS", r"(?: \ -encoding\ \S+ | \ -\S+ | \ \+?\d+(?!\S) )*+"),
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def files_of(pieces: pd.DataFrame, folders: pd.Series) -> pd.Series:
+    """Each piece's file with its path in full, so that it is one row however a log spells it."""
+    files = _as_named(pieces)
+    named = pd.DataFrame({"file": files, "folder": folders})[files.notna()].fillna("")
+    paths = list(map(cache(resolved), named["file"].tolist(), named["folder"].tolist()))
+    return pd.Series(paths, named.index, dtype="str").reindex(files.index)
+
+
+def _as_named(pieces: pd.DataFrame) -> pd.Series:
+    """The file that a file tool names, that was attached, or that a plain command prints."""
+    tools = list(filter(_FILE_TOOL.fullmatch, pieces["name"].dropna().unique()))
+    kind, detail = pieces["kind"], pieces["detail"]
+    own = (pieces["name"].isin(tools) & (kind != "tools")) | (kind == "injected")
+    own &= ~detail.str.startswith("{")
+    shown = filter(None, map(_SHOWS_A_FILE.fullmatch, detail[~own].dropna().unique()))
+    by_command = detail.map({found[0]: found["path"].strip("'\"") for found in shown})
+    # Pi's tools take "@path" for "path". To the others, "@types" is the name of a folder.
+    path = detail.mask(pieces["name"].isin(["read", "write", "edit"]), detail.str.removeprefix("@"))
+    return path.where(own, by_command)
