@@ -38,8 +38,8 @@ def cache_breaks(
     Each row names the call (`source`, `exchange`, `conversation`, `turn`, `time`, `model`), the
     `cause`, and the `tokens_lost` and `usd_lost`. With requests, `where` is the JSON path of the
     first change, and `before` and `after` are its text. `idle` is the seconds since the earlier
-    call, `diagnosis` the vendor's own report, and `preceded_by` what a log shows just before an
-    unexplained break.
+    call, `diagnosis` the vendor's own report, and `preceded_by` what a log shows just before a
+    break that is unexplained, or that comes from a shorter history.
     """
     # With requests the table quotes prompts, which the cache on disk must not hold.
     is_logged = isinstance(traffic, Traffic) and not traffic.turns()["has_request"].any()
@@ -53,9 +53,10 @@ def _priced(traffic: Calls, snapshot: Snapshot, as_model: str | None) -> pd.Data
     turns, lost = cached.turns.loc[found.index], found["tokens_lost"]
     hits = lost.fillna(0)
     paid, due = (usd_of(with_hits(turns, each), snapshot, as_model) for each in (0 * hits, hits))
-    unexplained, seen = found.index[found["cause"] == "unexplained"], {}
-    if isinstance(traffic, Traffic) and len(unexplained):
-        seen = what_came_before(profile_of(traffic), unexplained)
+    unlocated = found["cause"].isin(["unexplained", "messages"]) & found["where"].isna()
+    seen = {}
+    if isinstance(traffic, Traffic) and unlocated.any():
+        seen = what_came_before(profile_of(traffic), found.index[unlocated])
     return turns[_PLACE].assign(
         **found[_TEXT].astype("str"),
         tokens_lost=lost.round().astype("Int64"),

@@ -6,6 +6,7 @@ from labkit.analysis.advice.catalogue import catalogue
 from labkit.analysis.advice.items import advice_items, how_to_read, no_saving, together_sentence
 from labkit.billing.totals import calls_in
 from labkit.records.labels import value_label
+from labkit.records.words import count
 from labkit.views import page
 from labkit.views.text import macros
 
@@ -47,6 +48,14 @@ def breaks(found: pd.DataFrame, savings: pd.DataFrame, billed: pd.DataFrame) -> 
                 words += " To look for one, run the agent under `labkit record`."
         else:
             words += f"The main cause is that {value_label('cause', cause).lower()}."
+        if compactions := (found["preceded_by"] == "a compaction").sum():
+            words += f" A compaction of the history came just before {count(compactions, 'break')}."
+    elif counted and not billed[["cache_read", "cache_write"]].sum().any():
+        words = (
+            "**The prompt cache was never used** in the {counted:#call} with cache counts. "
+            "Caching may be off, the prompts may be too short or too different for it, "
+            "or a gateway may not pass its counts on."
+        )
     elif counted:
         words = "The prompt cache did not break in the {counted:#call} with cache counts."
     else:
