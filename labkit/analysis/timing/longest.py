@@ -16,7 +16,7 @@ from labkit.records.card import printable
 from labkit.records.words import count, duration, percent
 from labkit.traffic.derived import remembered
 
-_SUBAGENT = re.compile(r"(?i)(?:.*__)?(?:task|(?:sub|wait_)?agents?)")
+_SUBAGENT = re.compile(r"(?i)(?:.*__)?(?:task|(?:sub|wait_|invoke_|delegate_to_)?agents?)")
 # What a subagent was asked: all of a plain detail, or one field of arguments that may be cut short.
 _BRIEF = re.compile(r'(?:^(?!\{)|"(?:task|description|prompt)": ?")((?:\\.|[^"])+)')
 _KEPT = 10  # turns that are worked out at least, so that the pages of a report share them
@@ -81,6 +81,8 @@ def _worst(traffic: Calls, top: int) -> pd.DataFrame:
     turns["seconds"] = turns[_PARTS].sum(axis=1)
     rows = turns["seconds"].nlargest(top).index.union(turns["person_seconds"].nlargest(1).index)
     turns = turns.loc[rows]
+    refusing = calls.loc[tools.loc[tools["outcome"] == "denied", "row"], "source"]
+    turns["asks_approval"] = turns["source"].isin(refusing.unique())
     return turns.assign(delegated=_delegated(turns, calls)).reset_index(drop=True)
 
 
@@ -133,7 +135,10 @@ def _tool_reason(turn: Any) -> tuple[str, str]:
     what = (
         "the tool" if turn.added > 0.9 * turn.tool_seconds else "several tools, the longest being"
     )
-    return "tool", f"It spent {took} running {what} {tool}{_ENDINGS.get(turn.outcome, '')}."
+    why = f"It spent {took} running {what} {tool}{_ENDINGS.get(turn.outcome, '')}."
+    if turn.asks_approval:
+        why += " That includes any wait for approval, which the log does not time."
+    return "tool", why
 
 
 def _one_line(recorded: str, kind: str) -> str:

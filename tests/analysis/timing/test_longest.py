@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from agent_logs import save
+from conversations import claude, result, use
 
 import labkit
 from labkit import Call, Error, Reply
@@ -109,3 +110,13 @@ def test_a_wait_for_a_subagent_says_how_much_of_its_work_the_log_shows(tmp_path)
     # Each call starts at the line before it, so the last starts after the tool has ended, at 92 s.
     save(tmp_path / "agent-a.jsonl", [subagent_call(seconds) for seconds in (10, 20, 95, 99)])
     assert "subagents made 3 calls in" in labkit.longest_turns(labkit.load(tmp_path))["why"][0]
+
+
+@pytest.mark.parametrize("refused", [True, False])
+def test_a_tools_time_may_hold_an_approval_where_a_person_refused_another(refused, tmp_path):
+    refusal = result("b", "The user doesn't want to proceed", is_error=refused)
+    log = [claude("user", 0, "Go"), claude("assistant", 1, [use("a", command="make")])]
+    log += [claude("user", 90, [result("a")]), claude("assistant", 91, [use("b", command="rm")])]
+    log.append(claude("user", 92, [refusal]))
+    why = labkit.longest_turns(labkit.load(save(tmp_path / "log.jsonl", log)))["why"][0]
+    assert "`make`" in why and ("wait for approval" in why) == refused
