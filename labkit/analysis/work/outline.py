@@ -15,6 +15,7 @@ import pandas as pd
 from labkit.analysis.spend.totals import keys_of
 from labkit.analysis.work.owners import in_order
 from labkit.readers.tools import LONGEST_DETAIL
+from labkit.records.call import UNLOGGED
 from labkit.records.card import printable
 from labkit.records.jsontext import dumps, loads
 from labkit.records.labels import value_label
@@ -59,6 +60,8 @@ class Step:
 
     @property
     def title(self) -> str:
+        if self.call.kind == UNLOGGED:
+            return "Usage that the log gives only as a sum"
         if not self.call.agent:
             return f"Call {self.call.exchange}"
         kind = self.call.agent_type
@@ -88,7 +91,7 @@ class Step:
         if call.input:
             cached = f" ({percent(call.hit_rate)} cached)" if call.hit_rate is not None else ""
             facts.append(f"{rounded(call.input)} tokens in{cached}")
-        if call.output:
+        if call.output and not re.search("placeholder|in_remainder", call.caveats or ""):
             reasoning = f" ({rounded(call.reasoning)} reasoning)" if call.reasoning else ""
             facts.append(f"{rounded(call.output)} out{reasoning}")
         return [*facts, cost_of(call.usd)]

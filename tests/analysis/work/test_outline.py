@@ -2,10 +2,10 @@
 
 import pytest
 from agent_logs import save
-from conversations import login_bug
+from conversations import MODEL, claude, login_bug
 
 import labkit
-from labkit.analysis.work.outline import Message, Step, steps_of
+from labkit.analysis.work.outline import Message, Step, records, steps_of
 
 RESENT = "is the most expensive message: $3.10 in all, counting {} that sent it again"
 
@@ -31,3 +31,15 @@ def test_a_steps_line_names_each_tool_once_and_leaves_out_json():
     subjects = ["apply_patch: a.py", 'exec: {"session_id":1}', "apply_patch: b.py"]
     step = Step(None, reply=[Message("tool_call", "Tool", each, "", "") for each in subjects])
     assert step.gist == "apply_patch: a.py, b.py; exec"
+
+
+def test_a_sessions_remainder_is_no_numbered_call_and_a_placeholder_is_no_count(tmp_path):
+    answer = claude("assistant", 1, "word " * 900)
+    answer["message"]["stop_reason"] = None
+    used = {"inputTokens": 1000, "outputTokens": 950}
+    total = {"type": "cost-state", "sessionId": "s", "modelUsage": {MODEL: used}}
+    traffic = labkit.load(save(tmp_path / "log.jsonl", [answer, total]))
+    calls = labkit.task_calls(traffic)
+    steps = [Step(call) for call in records(calls)]
+    assert [step.title for step in steps] == ["Call 0", "Usage that the log gives only as a sum"]
+    assert [[fact for fact in step.facts if "out" in fact] for step in steps] == [[], ["850 out"]]
