@@ -41,7 +41,7 @@ OWN_OUTPUT = (
 # What reading a record raises when it has another shape than its format gives it.
 MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, ArithmeticError, RecursionError)
 _OBJECT = msgspec.json.Decoder(Json)
-_OPENING = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_OPENING = re.compile(rb"^[ \t]*(\{|\[\s*[{\]])", re.MULTILINE)
 _has_separator = re.compile(rb"[,;\t|]").search
 _BLANK = re.compile(r"[\s\ufeff]*")
 

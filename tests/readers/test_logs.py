@@ -156,3 +156,9 @@ def test_an_object_inside_a_cut_record_is_not_taken_for_a_record(load):
     inner = rest[-1].replace("msg_", "msg_inner_")
     traffic = load("".join([first, '{"quoted": ' + inner, *rest]))
     assert totals(traffic) == TOTALS and list(traffic.problems["line"]) == [2]
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".jsonl")])
+def test_a_bad_first_line_is_reported(name, load):
+    traffic = load("{broken\n" + FILES[name])
+    assert totals(traffic) == TOTALS and list(traffic.problems["line"]) == [1]
