@@ -5,10 +5,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cache
-from itertools import chain, islice
+from functools import cache, cached_property
+from itertools import chain, islice, tee
 from numbers import Real
 from typing import Any
 
@@ -27,8 +28,11 @@ _NUMBER = {
     ).fullmatch
     for mark, group in (".,", ",.")
 }
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?\d\d").match
-_is_total = re.compile(
+_DAY_AND_MONTH = re.compile(
+    r"(?:[^\W\d]+[.,]* )?(?:\d\d?:[\d:]+(?: ?[AaPp][Mm])?,? )?"  # a weekday or a time may lead
+    r"(\d\d?)([-/. ]) ?(\d\d?)\2 ?\d\d"
+).match
+says_total = re.compile(
     r"(grand |sub)?(totals?|sum|totale|summe|gesamt(ergebnis)?|totaal|total général) ?:?",
     re.IGNORECASE,
 ).fullmatch
@@ -56,10 +60,11 @@ class Table:
         self._shown = cache(self._evidence)
         self.totals: dict[int, Row] = {}  # the rows of totals that `rows` has passed over, by line
         self.missing = MISSING  # the texts that stand for an empty cell
+        self.part = 0  # how often `rows` has met the header again, in exports that were joined
         self._skip = 0
         for self._skip, line in enumerate(islice(lines(), TITLE_ROWS + 1), 1):
             for separator, titles in self._splits(line):
-                self.separator = separator
+                self.separator, self.titles = separator, titles
                 self.header = ["" if title is None else column_name(title) for title in titles]
                 if is_header(self.header):
                     if twice := [n for n, k in Counter(self.header).items() if n and k > 1]:
@@ -75,46 +80,63 @@ class Table:
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
             yield separator, next(_reader([line[:65536].strip("\r\n")], separator))
 
-    def _body(self) -> Iterator[tuple[int, int, Sequence[Any]]]:
-        """Each row below the header: its first line, its last line and its cells."""
-        reader = _reader(islice(self._lines(), self._skip, None), self.separator)
-        end = self._skip
+    def _body(self) -> Iterator[tuple[int, Sequence[Any]]]:
+        """Each row below the header, with its first line. A stray quote ends with its line."""
+        lines, again = tee(islice(self._lines(), self._skip, None))
+        reader, line = _reader(lines, self.separator), self._skip + 1
         try:
             for cells in reader:
-                line, end = end + 1, self._skip + reader.line_num
-                yield line, end, cells
+                own = list(islice(again, self._skip + reader.line_num - line + 1))
+                if len(own) > 1 and (len(cells) < self._width or self._has_open_quote(own)):
+                    for number, text in enumerate(own, line):
+                        yield number, next(_reader([text], self.separator), [])
+                else:
+                    yield line, cells
+                line += len(own)
         except csv.Error as error:
-            raise LabkitError(f"line {end + 1}: {error}") from None
+            raise LabkitError(f"line {line}: {error}") from None
+
+    def _has_open_quote(self, lines: list[str]) -> bool:
+        try:
+            list(_reader(lines, self.separator, strict=True))
+        except csv.Error:
+            return True
+        return False
+
+    @cached_property
+    def _width(self) -> int:
+        return max(n for n, name in enumerate(self.header, 1) if name)
 
     def rows(self, bad: Callable[[int, str], None] | None = None) -> Iterator[tuple[int, Row]]:
         """Each row's line and filled cells, but for rows of totals. A ragged one goes to `bad`."""
-        width = max(n for n, name in enumerate(self.header, 1) if name)
         above: list[str] = []
-        for line, end, cells in self._body():
+        for line, cells in self._body():
             texts = ["" if cell is None else str(cell).strip() for cell in cells]
-            if not any(texts) or self._is_header(texts):
+            if not any(texts):
                 continue
-            whole = len(texts) >= width and not any(texts[len(self.header) :])
+            if self._is_header(texts):
+                self.part += 1
+                continue
+            whole = len(texts) >= self._width and not any(texts[len(self.header) :])
             row = {
                 name: text if isinstance(cell, str) else cell
                 for name, cell, text in zip(self.header, cells, texts, strict=False)
                 if text.lower() not in self.missing
             }
-            if _is_total(next(filter(None, texts))) or any(map(_is_subtotal, texts, above)):
+            if says_total(next(filter(None, texts))) or any(map(_is_subtotal, texts, above)):
                 self.totals[line] = row if whole else {}
             elif whole:
                 above = texts
                 yield line, row
             else:
-                reason = f"{len(texts)} cells, but the header has {width}"
-                if end > line:
-                    reason += f"; an open quote runs on to line {end}"
+                reason = f"{len(texts)} cells, but the header has {self._width}"
+                if str(cells[-1]).endswith(("\n", "\r")):
+                    reason += "; a quote is left open"
                 if bad is None:
                     raise LabkitError(f"line {line}: {reason}")
                 bad(line, reason)
 
     def _is_header(self, cells: list[str]) -> bool:
-        """Exports that were joined repeat it."""
         return all(column_name(a) == b for a, b in zip(cells, self.header, strict=False))
 
     def number(self, row: Row, column: str, *, whole: bool = False) -> Decimal | None:
@@ -134,6 +156,8 @@ class Table:
                 raise LabkitError(f"`{column}` is {quoted}, not a whole number")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
+        if whole and self._shown(_count_has_decimals, column) == {"no"}:
+            return max(readings.values())
         marks = self._shown(_decimal_mark, column) or self._shown(_decimal_mark, None)
         if not marks and self.separator == "," and ("," if whole else ".") in row[column]:
             marks = {"."}
@@ -154,7 +178,7 @@ class Table:
 
     def _evidence(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
         """What the cells of one column, or of all, reveal about how the file was written."""
-        body = (row for _, row in self.rows(lambda line, reason: None))
+        body = (row for _, row in copy(self).rows(lambda line, reason: None))
         rows = chain(body, self.totals.values())
         cells = (cell for row in rows for name, cell in row.items() if column in (name, None))
         return {found for cell in cells if isinstance(cell, str) and (found := clue(cell))}
@@ -166,9 +190,9 @@ class Grid(Table):
     def _splits(self, line: Any) -> Iterator[tuple[str, Sequence[Any]]]:
         yield ",", line
 
-    def _body(self) -> Iterator[tuple[int, int, Sequence[Any]]]:
+    def _body(self) -> Iterator[tuple[int, Sequence[Any]]]:
         for line, cells in islice(enumerate(self._lines(), 1), self._skip, None):
-            yield line, line, [*cells, *[None] * (len(self.header) - len(cells))]
+            yield line, [*cells, *[None] * (len(self.header) - len(cells))]
 
 
 class NoHeader(LabkitError):
@@ -179,8 +203,8 @@ class NoHeaderInReach(NoHeader):
     """The search stopped at the limit, so a header may lie further down."""
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _is_subtotal(cell: str, above: str) -> bool:
@@ -210,10 +234,18 @@ def _decimal_mark(text: str) -> str | None:
     return min(readings) if len(readings) == 1 else None
 
 
+def _count_has_decimals(text: str) -> str | None:
+    """Neither 500 nor 95.250 is written with decimals if it is a count. 120.000 may be."""
+    readings = _readings(text)
+    if len(counts := {value for value in readings.values() if value == int(value)}) != 1:
+        return None
+    return "yes" if counts.pop().as_tuple().exponent else "no"
+
+
 def _first_in_date(text: str) -> str | None:
     if not (found := _DAY_AND_MONTH(text)):
         return None
-    if int(found[1]) > 12 or found[2] == ".":
+    if int(found[1]) > 12:
         return "day"
     return "month" if int(found[3]) > 12 else None
 
@@ -230,7 +262,7 @@ def parse_time(value: object, *, first: str | None = None) -> datetime:
 
 
 def _parse(text: str, first: str | None) -> datetime:
-    if re.fullmatch(r"(\d{5}|\d{9,13}|\d{15,19})([.,]\d+)?", text):
+    if re.fullmatch(r"(\d{5}|\d{9,10}|\d{13}|\d{15,19})([.,]\d+)?", text):
         number = float(text.replace(",", "."))
         if number < 1e5:
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400))
@@ -244,7 +276,9 @@ def _parse(text: str, first: str | None) -> datetime:
 
     first = _first_in_date(text) or first
     if (found := _DAY_AND_MONTH(text)) and not first and int(found[1]) != int(found[3]):
-        raise LabkitError("could be day first or month first; write it as YYYY-MM-DD")
+        if found[2] != ".":
+            raise LabkitError("could be day first or month first; write it as YYYY-MM-DD")
+        first = "day"
     text = re.sub(r"(?:GMT|UTC)(?=[-+]\d)", "", text)  # dateutil reads GMT+2 as POSIX does, west
     one, other = (
         parser.parse(text, default=default, dayfirst=first == "day", tzinfos=_zone)

@@ -49,3 +49,71 @@ def test_a_table_in_capitals_and_another_order_with_a_total(name, load):
 def test_a_subtotal_is_no_call_but_a_project_called_total_is(load):
     rows = "project,model,input_uncached,output\nA,m,1,2\nA Total,,1,2\nB Total,m,3,4\n"
     assert list(load(rows).turns()["project"]) == ["A", "B Total"]
+
+
+OWN = "project,model,input_uncached,output\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs"),
+    [
+        ("a,m,100,1\nb,m,200,2\na,Total,300,3\n", [100, 200]),
+        ("a,m,100,1\nb,m,200,2\n,,300,3\n", [100, 200]),
+        ("a,m,100,1\na,Total,100,1\nb,m,5,2\nb,Total,5,2\n,,105,3\n", [100, 5]),
+        ("a,m,100,1\nb,m,200,2\nc,,300,3\n", [100, 200, 300]),
+        ("a,m,100,1\n,,100,1\n", [100, 100]),
+        ("a,m,100,1\na,sum,7,1\n", [100, 7]),
+    ],
+)
+def test_a_row_that_sums_those_above_is_a_total_wherever_its_label_is(rows, inputs, load):
+    traffic = load(OWN + rows)
+    assert list(traffic.turns()["input_uncached"]) == inputs and traffic.problems.empty
+
+
+@pytest.mark.parametrize(("other", "first"), [("95.250", 120_000), ("950", 120_000), ("9.0", 120)])
+def test_a_column_of_counts_shows_its_grouping_whatever_the_other_columns_hold(other, first, load):
+    rows = f"model;input_uncached;output;version\nm;120.000;1;2.1\nm;{other};1;2.1\n"
+    assert load(rows).turns()["input_uncached"][0] == first
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("Mon 02/11/2026", "Fri 13/11/2026"),
+        ("Mon, 02.11.2026", "Fri, 13.11.2026"),
+        ("10:30 02.11.2026", "10:30 13.11.2026"),
+        ("9:30 PM 11/02/2026", "9:30 PM 11/13/2026"),
+        ("02 11 2026", "13 11 2026"),
+        ("11.02.2026", "11.13.2026"),
+        ("202611021030", "202611131030"),
+    ],
+)
+def test_a_date_follows_its_column_whatever_stands_before_it(days, load):
+    rows = "".join(f"{day};m;1;1\n" for day in days)
+    times = load("time;model;input_uncached;output\n" + rows).turns()["time"]
+    assert list(times.dt.strftime("%Y-%m-%d")) == ["2026-11-02", "2026-11-13"]
+
+
+def test_a_stray_quote_costs_only_its_own_row(load):
+    traffic = load(OWN + 'a,m,1,1\n"a,m,2,1\na,m,3,1\na,m,4,1\n')
+    assert list(traffic.turns()["input_uncached"]) == [1, 3, 4]
+    [(line, reason)] = traffic.problems[["line", "reason"]].to_numpy()
+    assert line == 3 and "a quote is left open" in reason
+
+
+@pytest.mark.parametrize("notes", [('"left open', "b", "c"), ('"left open', "b", '"c"')])
+def test_a_stray_quote_in_the_last_column_hides_no_row(notes, load):
+    rows = "".join(f"m,{n},1,{note}\n" for n, note in enumerate(notes, 1))
+    turns = load("model,input_uncached,output,note\n" + rows).turns()
+    assert list(turns["input_uncached"]) == [1, 2, 3]
+
+
+def test_a_quoted_cell_may_hold_lines_that_look_like_rows(load):
+    traffic = load('model,input_uncached,output,note\nm,1,1,"see\nm,2,1,x\nabove"\nm,3,1,\n')
+    assert list(traffic.turns()["input_uncached"]) == [1, 3] and traffic.problems.empty
+
+
+def test_two_exports_in_one_file_give_a_shared_day_once_with_its_later_counts(load):
+    early = FILES["anthropic-export.csv"]
+    later = early.replace("110,0,0,90", "150,0,0,90")
+    assert list(load(early + later).turns()["input_uncached"]) == [100, 150]

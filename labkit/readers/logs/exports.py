@@ -17,6 +17,7 @@ from labkit.readers.file import NOT_TRAFFIC, OWN_OUTPUT, File, Json, Refusal
 from labkit.readers.logged import logged
 from labkit.readers.logs import langfuse, litellm
 from labkit.readers.logs.cells import Cells, has
+from labkit.readers.logs.totals import rows_checked
 from labkit.records import Call, LabkitError, Usage
 from labkit.records.resources import bundled, read_toml
 
@@ -62,17 +63,6 @@ def read_frame(file: File, frame: Any, columns: Columns | None) -> Iterator[Call
 
 
 def read_table(file: File, find: Callable[..., Table], columns: Columns | None) -> Iterator[Call]:
-    def rows(table: Table) -> Iterator[Cells]:
-        sums: Counter[str] = Counter()
-        try:
-            for line, row in table.rows(lambda *problem: file.problems.append(problem)):
-                file.line = line
-                yield (cells := Cells(row, table))
-                sums.update(cells.counted)
-            _check_total(file, table, sums)
-        except LabkitError as error:
-            raise Refusal(error) from None
-
     try:
         table = find(partial(layout, columns=columns))
     except NoHeader as error:
@@ -84,18 +74,7 @@ def read_table(file: File, find: Callable[..., Table], columns: Columns | None) 
         raise Refusal(error) from None
     read_rows = layout(table.header, columns)
     assert read_rows
-    return read_rows(file, rows(table))
-
-
-def _check_total(file: File, table: Table, sums: Counter[str]) -> None:
-    """Rows are missing if the last total is higher, and repeated if all totals are too low."""
-    for column, ours in sums.items() if table.totals else ():
-        with suppress(LabkitError):
-            stated = [table.number(row, column, whole=True) or 0 for row in table.totals.values()]
-            if stated[-1] > ours or (0 < sum(stated) < ours and not file.problems):
-                reason = f"the total of `{column}` is {stated[-1]:,}, but the rows hold {ours:,}"
-                file.problems.append((max(table.totals), reason))
-                return
+    return read_rows(file, rows_checked(file, table))
 
 
 def checked(columns: Columns) -> dict[str, str]:
@@ -165,7 +144,7 @@ def mapped(
     columns: Columns, vendor: str | None, file: File, rows: Iterable[Cells]
 ) -> Iterator[Call]:
     """The calls of a table's rows, given each field's column. `vendor` names a preset's export."""
-    seen: Counter[str] = Counter()
+    seen: Counter[object] = Counter()
     rows_seen: set[str] = set()
     named = {"total": "total_tokens", **columns}
     ignored = KnownFields("", columns.get("ignored", "" if vendor else _REPEATED))
@@ -182,11 +161,12 @@ def mapped(
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
             key += [usage.region, *group]
             digest = hashlib.sha256(str(key).encode()).hexdigest()[:24]
-            if (whole := str(row.row)) in rows_seen:
-                return  # overlapping exports were joined in this file
+            part = row.table and row.table.part  # a repeated header starts another export
+            if (whole := f"{part}{row.row}") in rows_seen:
+                return  # overlapping exports were pasted together
             rows_seen.add(whole)
-            seen[digest] += 1
-            call.call_id = f"{digest}:{seen[digest]}"
+            seen[digest, part] += 1
+            call.call_id = f"{digest}:{seen[digest, part]}"
         if call.reply.usage:
             call.reply.usage.add_unread(*row.unread(ignored))
         else:
