@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from datetime import time
 from pathlib import Path
@@ -89,6 +90,9 @@ def _toml(text: str) -> Iterator[tuple[str, Json]]:
 def _csv(text: str) -> Iterator[tuple[str, Json]]:
     table = Table(lambda: text.splitlines(keepends=True), _is_header)
     table.missing = {""}  # "n/a" for a rate must not leave the list price in force
+    for sign in "".join(table.titles):
+        if sign != "$" and unicodedata.category(sign) == "Sc":
+            raise ValueError(f"a column is in {sign}; give the rates in US dollars")
     keys: dict[str, str] = {}  # by column
     for column in filter(None, table.header):
         if (key := _key(column)) not in _COLUMNS:

@@ -26,7 +26,7 @@ def test_a_provider_with_no_price_gets_the_makers_and_is_marked(provider, model)
     row = billed.iloc[0]
     assert (row.usd, row.priced_as) == (pytest.approx(0.3), "anthropic/claude-sonnet-5")
     assert row.price_gap == "priced at its maker's list price"
-    assert f"through the provider {provider}, which lists no" in labkit.bill_certainty(billed)
+    assert f"no listed price at the provider {provider}," in labkit.bill_certainty(billed)
 
 
 @pytest.mark.parametrize(
@@ -127,4 +127,4 @@ def test_an_open_model_has_its_makers_price_only_where_a_seller_is_known():
     assert priced(model="qwen-plus")["price_basis"][0] == "no_price"
     billed = priced(model="qwen-plus", host="llm.example.com")
     assert billed["priced_as"][0] == "dashscope/qwen-plus"
-    assert "went through a gateway" in labkit.bill_certainty(billed)
+    assert "no listed price at their gateway" in labkit.bill_certainty(billed)

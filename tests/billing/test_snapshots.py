@@ -87,6 +87,7 @@ def test_a_discount_applies_to_one_provider(tmp_path):
         ("model,input\nmine,cheap", "line 2.*not a number"),
         ("model,input\nmine,0.000002", "line 2.*per token"),
         ("model,input,outptu\nmine,1,2", "unknown column `outptu`"),
+        ("model,Input (€/1M tokens)\nmine,1", "a column is in €; give the rates in US dollars"),
         ("model,input,since\nmine,1,03/04/2026", "day first or month first"),
     ],
 )
