@@ -22,6 +22,7 @@ AT_MAKER = "priced at its maker's list price"
 TOO_LONG = "the prompt is larger than the model's window"
 MISSED = "the source states another charge"
 MISSED_ESTIMATE = "the program's own estimate differs"
+UNREAD_GAP = "unread counts: "  # their names follow
 _DECIMALS = range(2, 6)  # a source rounds to cents at the coarsest
 _LEAST_ROUNDING = 1e-6
 
@@ -131,7 +132,7 @@ def basis_columns(
             older = quotes.quotes[quotes.situation[row]].listing
             yield f"not in the snapshot; estimated as {older.name}"
         if has_unread[row]:
-            yield f"unread counts: {keys[unread[row]]}"
+            yield UNREAD_GAP + keys[unread[row]]
         yield from (gap.text for gap in gaps if gap.rows[row])
 
     texts = ["; ".join(reasons(row)) or None for row in explained[samples]]

@@ -18,6 +18,7 @@ from labkit.analysis.context.costs import REST
 from labkit.analysis.context.profile import START, profile_of
 from labkit.assemblers.finish import FINISHES
 from labkit.billing import load_snapshot
+from labkit.billing.basis import UNREAD_GAP
 from labkit.converters.dialects import Change
 from labkit.converters.providers import load_providers
 from labkit.converters.requests import Loss
@@ -36,7 +37,7 @@ KINDS = {name: name for name in _NAMES.split()} | {"name": "tool", "server": "it
 KINDS |= dict.fromkeys(["requested_model", "priced_as", "model_before", "model_after"], "model")
 KINDS |= dict.fromkeys(["call_id", "response_id", "tool_id"], "id")
 # These hold only labkit's own words.
-_OWN = """origin format protocol kind finish error first_error ended caveats price_basis price_gap
+_OWN = """origin format protocol kind finish error first_error ended caveats price_basis
     price_snapshot snapshot part day week month cause where diagnosis preceded_by lever who verdict
     quirk title severity status remedy metric measure span strategy outcome client result position
     chat responses anthropic gemini input_field cache_field setting tried_on usd_by_person"""
@@ -237,6 +238,10 @@ class Redactor:
             return re.sub(
                 rf"(?i)(?<![\w-])({names})(?![\w-])", lambda m: known.get(m[0].lower(), "…"), text
             )
+        if key == "price_gap":  # our own words, but for the names of unknown counts
+            for name in sorted(self._aliases["unread"], key=len, reverse=True):
+                text = text.replace(UNREAD_GAP + name, UNREAD_GAP + self.name(name, "unread"))
+            return text
         if key == "limits":
             return json.dumps([_reading(each) for each in json.loads(text)])
         if key in OWN or text in self.vouched:

@@ -96,7 +96,7 @@ def test_figures_and_our_own_words_are_the_same(source):
 
     plain, redacted = tables(), tables(redact=True)
     for name, table in plain.items():
-        same = [c for c in table if table[c].dtype.kind != "O" or c in OWN]
+        same = [c for c in table if table[c].dtype.kind != "O" or c in {*OWN, "price_gap"}]
         same = [c for c in same if name != "savings" or c in ("usd_saved", "lever", "who")]
         assert len(table), name
         pd.testing.assert_frame_equal(
@@ -187,3 +187,11 @@ def test_a_redacted_request_can_be_replayed():
 
 def test_a_public_function_can_still_go_to_a_worker():
     assert pickle.loads(pickle.dumps(labkit.bill)) is labkit.bill
+
+
+def test_the_name_of_an_unknown_count_gets_an_alias():
+    views.read_settings({"redact": True})
+    row = {"model": "gpt-4o", "input_uncached": 9, "output": 1, "merger_tokens": 5}
+    billed = labkit.bill(labkit.load(pd.DataFrame([row])))
+    said = labkit.bill_certainty(billed)
+    assert "named unread 1" in said and "merger" not in said + billed.to_csv()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from labkit.billing.basis import CAVEATS, caveats_in, stated_charges
+from labkit.billing.basis import CAVEATS, UNREAD_GAP, caveats_in, stated_charges
 from labkit.billing.columns import clocks, distinct, equals, groups, is_used
 from labkit.billing.matching import is_self_hosted
 from labkit.billing.quantities import TOKENS
@@ -269,6 +269,8 @@ def _commonest(rows: pd.DataFrame, column: str) -> list[str]:
 
 def _reason(gap: str) -> dict[str, str]:
     """A `price_gap` in plain words, as data/bill-notes.toml describes them."""
+    if gap.startswith(UNREAD_GAP):
+        gap = UNREAD_GAP + shown_name(gap.removeprefix(UNREAD_GAP), "unread")
     for opening, words in _words()["reasons"].items():
         if gap.startswith(opening):
             return {**words, "why": words["why"] + gap.removeprefix(opening)}
