@@ -358,5 +358,5 @@ def _is_log(row: Row) -> bool:
 def _richness(row: Row) -> tuple[Any, ...]:
     """A sort key that puts the copy with the most information last."""
     fullness = row["has_body"], row["output"] or 0, row["format"] not in _DERIVED
-    labels = bool(row["model"]), bool(row["session"])
+    labels = bool(row["model"]), bool(row["session"]), bool(row["time"])
     return *fullness, *labels, not row["caveats"], not row["stored"], -row["holder"]

@@ -13,6 +13,7 @@ from labkit.records import INPUTS, LabkitError
 from labkit.records.call import UNLOGGED
 from labkit.traffic import deduplicate, parquet, table
 from labkit.traffic.combine import counted_once
+from labkit.traffic.scan import Located
 from labkit.traffic.unattributed_usage import evidence
 
 _COMPARED = ["call_id", "format", "output", "session", "model", "raw_finish"]
@@ -31,6 +32,7 @@ class History(NamedTuple):
     evidence: pa.Table  # what its unattributed usage was worked out from
     replaced: pa.Table  # earlier rows of exports that gave way to newer figures
     kept_apart: int  # earlier rows of exports that this run took for another account's
+    problems: list[Located]  # those stored for the sources of `gone` that are themselves gone
 
     @property
     def calls_gone(self) -> int:
@@ -45,9 +47,10 @@ def history(everything: pa.Table, earlier: list[Path]) -> History:
     # An earlier release may have taken for a call what is now known to be a copy.
     repeats = table.without(everything, places)
     live = table.stack([now, proof, repeats.select(now.column_names)])
-    old, was, new = _missing(live, earlier)
+    problems: list[Located] = []
+    old, was, new = _missing(live, earlier, problems)
     if not len(old):
-        return History(now, now, old, proof, old, 0)
+        return History(now, now, old, proof, old, 0, [])
     # Pair each old row with at most one new row that has the same time, model and counts.
     keys = ["file", *_CALL]
     pairs = _numbered(was, keys).merge(_numbered(new, keys), on=[*keys, "nth"])
@@ -59,17 +62,26 @@ def history(everything: pa.Table, earlier: list[Path]) -> History:
     left = was.index[~was["paired"] | named]
     outdated, ids = _saved_again(was[was["is_sum"]], new[new["is_sum"]])
     stays = left.difference(outdated).to_numpy()
-    kept = table.updated(old, {place: {"call_id": id} for place, id in ids.items()}).take(stays)
+    kept = table.updated(old, {place: {"call_id": id} for place, id in ids.items()})
+    kept = table.with_caveat(kept, _maybe_outdated(was, new), "maybe_a_copy").take(stays)
     ever, places = counted_once(everything, kept)
     both = table.stack([everything.select(old.column_names), kept])
     gone = places >= len(everything)
     dropped = left.difference(stays[places[gone] - len(everything)])
     replaced = old.take(dropped[was["is_export"][dropped]].to_numpy())
-    return History(now, ever, ever.filter(gone), evidence(both, places), replaced, len(ids))
+    lost = ever.filter(gone)
+    deleted = {*lost["source"].unique().to_pylist()} - {*live["source"].unique().to_pylist()}
+    problems = [problem for problem in dict.fromkeys(problems) if problem[0] in deleted]
+    return History(now, ever, lost, evidence(both, places), replaced, len(ids), problems)
 
 
-def _missing(live: pa.Table, earlier: list[Path]) -> tuple[pa.Table, pd.DataFrame, pd.DataFrame]:
-    """The earlier rows that no id in `live` accounts for, and both sides in a form to compare."""
+def _missing(
+    live: pa.Table, earlier: list[Path], problems: list[Located]
+) -> tuple[pa.Table, pd.DataFrame, pd.DataFrame]:
+    """The earlier rows that no id in `live` accounts for, and both sides in a form to compare.
+
+    The problems that were stored with them are added to `problems`.
+    """
     found: list[pa.Table] = []
     sources: set[str] = set()
     compared, is_new = live.select(_COMPARED).combine_chunks(), np.ones(len(live), bool)
@@ -81,7 +93,7 @@ def _missing(live: pa.Table, earlier: list[Path]) -> tuple[pa.Table, pd.DataFram
                 [c for b in batches for c in b["call_id"].chunks], "large_string"
             )
             ahead = pc.index_in(ids, live["call_id"], skip_nulls=True)
-            for batch in parquet.batches(File(path), []):
+            for batch in parquet.batches(File(path), problems):
                 sources.update(batch["source"].unique().to_pylist())
                 places = _still_logged(compared, batch, ahead[: len(batch)])
                 ahead = ahead[len(batch) :]
@@ -122,6 +134,8 @@ def _comparable(rows: pa.Table, staying: set[str]) -> pd.DataFrame:
     is_call = ~is_export & frame["time"].notna()  # which is the same call in any file
     frame["file"] = frame["source"].where(frame["source"].isin(staying) & ~is_call)
     of_a_period = (frame["requests"] != 1) | (frame["time"] == frame["time"].dt.floor("h"))
+    # A spreadsheet drops the seconds when it saves a table again.
+    frame["time"] = frame["time"].mask(is_export, frame["time"].dt.floor("min"))
     return frame.assign(is_export=is_export, is_sum=is_export & of_a_period & frame["time"].notna())
 
 
@@ -175,6 +189,16 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
     number = int(marks["export"].astype(float).fillna(0).to_numpy().max(initial=0)) + 1
     ids = {at: f"{id}#{at}#earlier-{number}" for at, id in apart["call_id"].fillna("").items()}
     return outdated, ids
+
+
+def _maybe_outdated(was: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
+    """The old sums with no date whose file now has other sums, of a later state or period."""
+    keys = ["source", "model"]
+    old, now = (
+        rows[rows["is_export"] & rows["time"].isna() & (rows["requests"] != 1) & ~rows["paired"]]
+        for rows in (was, new)
+    )
+    return old.reset_index(names="place").merge(now[keys].drop_duplicates())["place"]
 
 
 def _numbered(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:

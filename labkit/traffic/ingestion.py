@@ -146,8 +146,8 @@ def _write(found: History, problems: list[Located], target: Path, *, keep: bool)
         before = parquet.batches(File(replaced), []) if replaced.exists() else []
         parquet.write(table.stack([*before, found.replaced]), [], replaced, scratch)
     rows = found.ever if keep else found.now
-    parquet.write(table.stack([found.gone, found.evidence]), [], aside, scratch)
-    parquet.write(rows, problems, target, scratch)
+    parquet.write(table.stack([found.gone, found.evidence]), found.problems, aside, scratch)
+    parquet.write(rows, problems + found.problems if keep else problems, target, scratch)
     if keep and len(found.gone):
         parquet.write(found.evidence, [], aside, scratch)
     return len(rows)

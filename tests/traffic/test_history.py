@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from agent_logs import save, session
 from click.testing import CliRunner
+from conversations import login_bug
 
 import labkit
 from labkit.cli import main
@@ -328,3 +329,48 @@ def test_each_use_of_an_id_in_one_file_can_be_opened(tmp_path):
     path.write_text(path.read_text() + "".join(rows))
     traffic = labkit.load(path)
     assert [traffic.call(path, n).reply.usage.input for n in traffic.turns()["exchange"]] == [1, 2]
+
+
+def ingested(tmp_path, text, **options):
+    (tmp_path / "usage.csv").write_text(text)
+    labkit.ingest(tmp_path / "usage.csv", out=tmp_path / "table", **options)
+    return labkit.load(tmp_path / "table", warn=False)
+
+
+def test_calls_that_a_spreadsheet_saved_again_without_their_seconds_count_once(tmp_path):
+    text = "time,model,input_uncached,output\n2026-11-01 10:15{},gpt-4o,1000,10\n"
+    ingested(tmp_path, text.format(":42"))
+    assert len(ingested(tmp_path, text.format("")).turns()) == 1
+
+
+def test_an_earlier_sum_with_no_date_is_kept_and_said_to_be_in_doubt(tmp_path):
+    text = "model,input_uncached,output,requests\ngpt-4o,{0}000,10,{0}\n"
+    ingested(tmp_path, text.format(900))
+    billed = labkit.bill(ingested(tmp_path, text.format(950)))
+    assert dict(zip(billed["requests"], billed["price_basis"], strict=True)) == {
+        900: "upper_bound",
+        950: "measured",
+    }
+
+
+def test_mapping_the_column_of_dates_later_dates_the_stored_rows(tmp_path):
+    text, columns = "Day,Engine,In\n2026-11-01,gpt-4o,1000\n", {"model": "Engine", "input": "In"}
+    ingested(tmp_path, text, columns=columns)
+    turns = ingested(tmp_path, text, columns=columns | {"time": "Day"}).turns()
+    assert list(turns["time"].dt.day) == [1]
+
+
+def test_a_deleted_logs_problems_stay_for_as_long_as_its_calls(tmp_path):
+    logs, out = tmp_path / "logs", tmp_path / "table"
+    export(logs / "usage.csv", OWN, d1=1)
+    damaged = save(logs / "log.jsonl", login_bug())
+    damaged.write_text("{broken\n" + damaged.read_text())
+
+    def problems(**options):
+        labkit.ingest(logs, out=out, **options)
+        return len(labkit.load(out, warn=False).problems)
+
+    assert problems() == 1
+    damaged.unlink()
+    assert [problems(), problems(), problems(keep=False), problems(keep=True)] == [1, 1, 0, 1]
+    assert problems(forget=True) == 0
