@@ -34,6 +34,11 @@ class BillTotal:
     `upper_bound` and `doubtful` count the priced calls that may have cost more, less, or either.
     `usd_estimated` is a guess at what `usd` leaves out. `usd_charged` is what the sources say was
     charged, to be set beside `usd_where_charged`. `cache_hit` is the share of input from the cache.
+
+    `usd_certain` is the part of `usd` that is in no doubt, and `usd_own_estimate` is what agents
+    reckon by their own price lists. `estimated` counts the unpriced calls that have a guess.
+    `estimated_share` is the guess's share of the dollars, and `unpriced_share` the share of the
+    calls that are left out.
     """
 
     usd: float  # from reported counts at listed rates

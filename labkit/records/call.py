@@ -59,6 +59,17 @@ class Call(Struct, kw_only=True, dict=True):
     `usage`. A recorded call also has the bytes of its `request` and `body`, its headers, and the
     arrival time of each of its `chunks`. In Jupyter a call shows its cost, its times, what was new
     in its prompt and its reply.
+
+    source, exchange: its file, and its number in that file.
+    origin: "recorded", "logged", "converted" or "constructed". `format` is the kind of file.
+    model: the model that was asked for. `reply.model` is the one that answered.
+    method, url, status: those of its HTTP exchange. `ended` says how the connection ended.
+    started: a time in UTC. `first_byte`, `first_token` and `duration` are seconds from then.
+    session, project, repo, branch, user: whose work it was, where a log says so. `agent` is a
+        subagent's id, and `agent_type` its kind.
+    requests: how many calls it sums, as a row of an export may. It is None if that is unknown.
+    subscription: True if a flat-rate plan paid for it.
+    tool_runs: the tools that the client then ran, with their times and outcomes.
     """
 
     source: str = ""

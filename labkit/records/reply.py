@@ -45,7 +45,8 @@ class ToolCall(Struct, tag=True, repr_omit_defaults=True):
     """A tool that the model asks the client to run, as in `reply.tool_calls`.
 
     `raw_arguments` is the text that the model wrote. `arguments` is its value, or None unless it
-    is valid JSON. Do not run a call that is not `complete`.
+    is valid JSON. Do not run a call that is not `complete`. `name` is the tool, and `id` is what
+    its result must quote. A `custom` tool takes free text, which need not be JSON.
     """
 
     name: str
@@ -77,13 +78,18 @@ Part = Text | Reasoning | ToolCall | Opaque
 
 
 class Error(Struct, repr_omit_defaults=True):
-    """Why a call failed: its `kind`, whether a retry may help, and the provider's message."""
+    """Why a call failed, as `call.reply.error`.
+
+    `kind` is the same for every provider, such as "overloaded". `retryable` says whether a retry
+    may help, and `retry_after` is the seconds that the provider asked to wait. `message` and
+    `code` are the provider's own.
+    """
 
     kind: str  # a class from docs/errors.md
     retryable: bool
     message: str = ""
-    retry_after: float | None = None  # seconds
-    code: str | None = None  # the vendor's own code or type
+    retry_after: float | None = None
+    code: str | None = None
 
 
 class Note(Struct):
@@ -99,6 +105,8 @@ class Reply(Struct, gc=False, kw_only=True, repr_omit_defaults=True):
 
     `text`, `reasoning` and `tool_calls` give its content, and `parts` has all of that in order.
     `usage` has its token counts, `finish` says why it ended, and `error` is set if it failed.
+    `raw_finish` is the provider's own word for the ending, and `refusal` is the text of a refusal.
+    `notes` lists what was odd about the response, and `unknown` the events that nothing reads.
     """
 
     model: str | None = None
@@ -165,10 +173,18 @@ class Delta(Struct):
 
 
 class Frame(Struct):
-    """One event of a stream: an SSE event or comment, a JSON line or a binary message."""
+    """One event of a stream: an SSE event or comment, a JSON line or a binary message.
+
+    index: its place in the stream.
+    at: the seconds from the request's start until all of it had arrived, if that was recorded.
+    event: the event's name, "comment", or "" when it has none.
+    data: its bytes.
+    deltas: the output that it added, each with a `kind` and a `text`. There is none in a frame
+        that holds only a role, an id, usage or a signature, or that keeps the connection alive.
+    """
 
     index: int
-    at: float | None  # seconds from the request's start to the chunk that completed the frame
-    event: str  # the event's name, "comment", or "" when it has none
+    at: float | None
+    event: str
     data: bytes
-    deltas: tuple[Delta, ...] = ()  # empty for roles, ids, usage, signatures and keep-alives
+    deltas: tuple[Delta, ...] = ()

@@ -16,6 +16,17 @@ class Usage(Struct, gc=False, kw_only=True, omit_defaults=True, repr_omit_defaul
 
     `input_uncached`, `cache_read` and `cache_write` do not overlap, and `input` is their sum.
     `output` includes `reasoning`. A count that the provider did not report is None, never zero.
+
+    cache_write_1h, cache_write_12h: the parts of `cache_write` that have those lifetimes.
+    input_audio, cache_read_image, output_image and the like: each medium's part of that count.
+    web_searches, code_executions and the like: how often the server ran its own tools.
+    tier, speed, region: how the call was served, in the provider's words. They change the price.
+    usd_reported: what the source says it cost. `usd_upstream` is the provider's own charge, where
+        a router used your key.
+    unread: the names of counts that labkit does not know, and so does not price.
+    caveats: what the source is known to leave out, as codes that the bill's notes explain.
+    passes: the model's runs within the call, if it made several. The counts are their sum.
+    raw: the usage object as the server sent it, where that is kept.
     """
 
     input_uncached: int | None = None

@@ -23,13 +23,20 @@ _IGNORED = re.compile(rf"\[[0-9a-f]{{12}}\] |{BILLING_HEADER}.*\n*")
 
 
 class Causes(NamedTuple):
-    """What `compare_causes` returns: five tables, whose figures are for one run on average."""
+    """What `compare_causes` returns: five tables, whose figures are for one run on average.
 
-    cost: pd.DataFrame  # the change in the cost, by cause
-    context: pd.DataFrame  # each kind and name of piece that changed, most grown first
-    text: pd.DataFrame  # the first text in which the two sides' requests differ
-    breaks: pd.DataFrame  # causes of cache breaks that became more frequent, with an example
-    quirks: pd.DataFrame  # quirks that only the later side shows
+    cost: the change in the cost, by cause.
+    context: each kind of message and each tool whose size changed, the most grown first.
+    text: the first text in which the two sides' requests differ.
+    breaks: the causes of cache breaks that became more frequent, each with an example.
+    quirks: the quirks that only the later side shows.
+    """
+
+    cost: pd.DataFrame
+    context: pd.DataFrame
+    text: pd.DataFrame
+    breaks: pd.DataFrame
+    quirks: pd.DataFrame
 
     def _repr_html_(self) -> str:
         return "".join(f"<h4>{name}</h4>{each.to_html()}" for name, each in self._asdict().items())

@@ -40,7 +40,12 @@ THREADED = ["conversation", "turn", "input", "hit_rate"]  # what threading adds 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Threads:
-    """Calls threaded into conversations. docs/turns.md describes the tables."""
+    """Calls threaded into conversations, from `labkit.thread_calls`.
+
+    `turns` is the turns table with each call's `conversation`, its `turn` in that, its whole
+    `input` and the `hit_rate` of the cache. `table` has a row for each of those, which names the
+    `previous` call that it continues and the `request` that it shares with its retries.
+    """
 
     turns: pd.DataFrame  # the turns table, with conversation, turn, input and hit_rate
     table: pd.DataFrame  # conversation, turn, previous, opens_like, request, attempt, aside
