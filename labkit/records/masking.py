@@ -22,10 +22,11 @@ _KEY = re.compile(
     rb"""
     (?: (?<=\\)(?:[nrt]|u\w{4}) | (?<=%)\w\w | (?<=[\[;])\d+m )?  # the end of an escape or a colour
     (?: (?: [A-Za-z]{0,12}[-_] ){0,3}?
-      | mcp__ [-\w]{1,80}? __  # the server in the name of an MCP tool
-      # These starts are too long to stand further in by chance.
-      | (?: [A-Za-z0-9]{0,40}+[-_] ){1,16}?
-        (?= sk-(?:ant|proj|svcacct|or-v1)- | [sr]k_live_ | github_pat_ )
+      # Further in, after an MCP server's name or with a start that is too long to be chance.
+      | (?: mcp__ [-\w]{1,80}? __
+          | (?: [A-Za-z0-9]{0,40}+[-_] ){1,16}?
+            (?= sk-(?:ant|proj|svcacct|or-v1)- | [sr]k_live_ | github_pat_ )
+        ) (?= [-\w]{0,80}? (?: \d[A-Z] | [A-Z]\d | [0-9a-f]{32} ) )  # it looks random
     )
     (?: (?: sk-(?=(?:ant|proj|svcacct|admin|or-v1)-)              # Anthropic, OpenAI, OpenRouter
           | sk-(?=[-\w]{22}(?![-\w]))(?=[-\w]*?[A-Z])               # LiteLLM
