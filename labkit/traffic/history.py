@@ -105,6 +105,10 @@ def _missing(
     staying = sources.intersection(live["source"].unique().to_pylist())
     is_new &= len(old) > 0  # with nothing to compare them to, no new rows are needed
     was, new = _comparable(old, staying), _comparable(live.filter(is_new), staying)
+    # A spreadsheet drops every time's seconds when it saves a table again.
+    has_seconds = (new["time"].dt.floor("min") != new["time"]).groupby(new["file"]).any()
+    saved_again = was["file"].isin(has_seconds.index[~has_seconds])
+    was["time"] = was["time"].mask(saved_again, was["time"].dt.floor("min"))
     was = was.drop_duplicates()  # a run that was killed may have left a row in both tables
     # A log that had lost its head may have shown unattributed usage for calls that it has again.
     restored = was["source"].isin(new["source"][new["session"].notna()]) & was["session"].isna()
@@ -134,8 +138,6 @@ def _comparable(rows: pa.Table, staying: set[str]) -> pd.DataFrame:
     is_call = ~is_export & frame["time"].notna()  # which is the same call in any file
     frame["file"] = frame["source"].where(frame["source"].isin(staying) & ~is_call)
     of_a_period = (frame["requests"] != 1) | (frame["time"] == frame["time"].dt.floor("h"))
-    # A spreadsheet drops the seconds when it saves a table again.
-    frame["time"] = frame["time"].mask(is_export, frame["time"].dt.floor("min"))
     return frame.assign(is_export=is_export, is_sum=is_export & of_a_period & frame["time"].notna())
 
 

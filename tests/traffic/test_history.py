@@ -374,3 +374,9 @@ def test_a_deleted_logs_problems_stay_for_as_long_as_its_calls(tmp_path):
     damaged.unlink()
     assert [problems(), problems(), problems(keep=False), problems(keep=True)] == [1, 1, 0, 1]
     assert problems(forget=True) == 0
+
+
+def test_equal_calls_of_one_minute_stay_apart_if_both_files_have_seconds(tmp_path):
+    text = "time,model,input_uncached,output\n2026-11-01 10:15:{},gpt-4o,1000,10\n"
+    ingested(tmp_path, text.format("01"))
+    assert len(ingested(tmp_path, text.format("41")).turns()) == 2
