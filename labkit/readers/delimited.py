@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -87,21 +88,25 @@ class Table:
         try:
             for cells in reader:
                 own = list(islice(again, self._skip + reader.line_num - line + 1))
-                if len(own) > 1 and (len(cells) < self._width or self._has_open_quote(own)):
+                if len(own) > 1 and self._has_open_quote(own, cells):
                     for number, text in enumerate(own, line):
-                        yield number, next(_reader([text], self.separator), [])
+                        yield number, self._cells(text)
                 else:
                     yield line, cells
                 line += len(own)
         except csv.Error as error:
             raise LabkitError(f"line {line}: {error}") from None
 
-    def _has_open_quote(self, lines: list[str]) -> bool:
-        try:
+    def _has_open_quote(self, lines: list[str], cells: list[str]) -> bool:
+        """Whether one row's lines are quoted wrongly, and are better read as rows of their own."""
+        with suppress(csv.Error):
             list(_reader(lines, self.separator, strict=True))
-        except csv.Error:
-            return True
-        return False
+            return False
+        fitting = sum(len(self._cells(line)) == self._width for line in lines)
+        return 2 * fitting > len(lines) or (fitting > 0 and len(cells) < self._width)
+
+    def _cells(self, line: str) -> list[str]:
+        return next(_reader([line], self.separator), [])
 
     @cached_property
     def _width(self) -> int:
@@ -130,8 +135,8 @@ class Table:
                 yield line, row
             else:
                 reason = f"{len(texts)} cells, but the header has {self._width}"
-                if str(cells[-1]).endswith(("\n", "\r")):
-                    reason += "; a quote is left open"
+                if re.search("[\r\n]", "".join(map(str, cells))):
+                    reason += "; a quote may be left open"
                 if bad is None:
                     raise LabkitError(f"line {line}: {reason}")
                 bad(line, reason)
@@ -156,7 +161,7 @@ class Table:
                 raise LabkitError(f"`{column}` is {quoted}, not a whole number")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if whole and self._shown(_count_has_decimals, column) == {"no"}:
+        if whole and self.separator != "," and self._shown(_count_style, column) == {"whole"}:
             return max(readings.values())
         marks = self._shown(_decimal_mark, column) or self._shown(_decimal_mark, None)
         if not marks and self.separator == "," and ("," if whole else ".") in row[column]:
@@ -178,7 +183,8 @@ class Table:
 
     def _evidence(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
         """What the cells of one column, or of all, reveal about how the file was written."""
-        body = (row for _, row in copy(self).rows(lambda line, reason: None))
+        other = copy(self)  # which keeps `part` as it is for the rows that are being read
+        body = (row for _, row in other.rows(lambda line, reason: None))
         rows = chain(body, self.totals.values())
         cells = (cell for row in rows for name, cell in row.items() if column in (name, None))
         return {found for cell in cells if isinstance(cell, str) and (found := clue(cell))}
@@ -234,12 +240,15 @@ def _decimal_mark(text: str) -> str | None:
     return min(readings) if len(readings) == 1 else None
 
 
-def _count_has_decimals(text: str) -> str | None:
-    """Neither 500 nor 95.250 is written with decimals if it is a count. 120.000 may be."""
-    readings = _readings(text)
-    if len(counts := {value for value in readings.values() if value == int(value)}) != 1:
+def _count_style(text: str) -> str | None:
+    """How a count is written: "whole" for 500 or 95.250, "decimal" for 9.0, and None for 120.000.
+
+    A zero shows nothing, since programs fill empty cells with a plain one.
+    """
+    counts = {value for value in _readings(text).values() if value and value == int(value)}
+    if len(counts) != 1:
         return None
-    return "yes" if counts.pop().as_tuple().exponent else "no"
+    return "decimal" if counts.pop().as_tuple().exponent else "whole"
 
 
 def _first_in_date(text: str) -> str | None:
@@ -248,6 +257,22 @@ def _first_in_date(text: str) -> str | None:
     if int(found[1]) > 12:
         return "day"
     return "month" if int(found[3]) > 12 else None
+
+
+def _first_by_weekday(text: str) -> str | None:
+    """In "Mon 11/02/2026" only one of the two readings is a Monday."""
+    from dateutil import parser
+
+    weekday = parser.parserinfo().weekday(text[:3])
+    if weekday is None or not (found := _DAY_AND_MONTH(text)):
+        return None
+    date = text[found.start(1) :]
+    fitting = [
+        first
+        for first in ("day", "month")
+        if parser.parse(date, dayfirst=first == "day", ignoretz=True).weekday() == weekday
+    ]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def parse_time(value: object, *, first: str | None = None) -> datetime:
@@ -274,7 +299,7 @@ def _parse(text: str, first: str | None) -> datetime:
     except ValueError:
         from dateutil import parser
 
-    first = _first_in_date(text) or first
+    first = _first_in_date(text) or first or _first_by_weekday(text)
     if (found := _DAY_AND_MONTH(text)) and not first and int(found[1]) != int(found[3]):
         if found[2] != ".":
             raise LabkitError("could be day first or month first; write it as YYYY-MM-DD")

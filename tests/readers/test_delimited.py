@@ -57,7 +57,10 @@ OWN = "project,model,input_uncached,output\n"
 @pytest.mark.parametrize(
     ("rows", "inputs"),
     [
-        ("a,m,100,1\nb,m,200,2\na,Total,300,3\n", [100, 200]),
+        ("a,m,100,1\nb,m,200,2\nTotal,m,300,3\n", [100, 200]),
+        ("a,m,100,1\na,n,200,2\na,Total,300,3\n", [100, 200]),
+        ("a,sum,100,1\na,sum,100,1\nb,sum,200,2\n", [100, 100, 200]),
+        ("a,m,100,1\nb,sum,100,1\n", [100, 100]),
         ("a,m,100,1\nb,m,200,2\n,,300,3\n", [100, 200]),
         ("a,m,100,1\na,Total,100,1\nb,m,5,2\nb,Total,5,2\n,,105,3\n", [100, 5]),
         ("a,m,100,1\nb,m,200,2\nc,,300,3\n", [100, 200, 300]),
@@ -83,6 +86,7 @@ def test_a_column_of_counts_shows_its_grouping_whatever_the_other_columns_hold(o
         ("Mon, 02.11.2026", "Fri, 13.11.2026"),
         ("10:30 02.11.2026", "10:30 13.11.2026"),
         ("9:30 PM 11/02/2026", "9:30 PM 11/13/2026"),
+        ("Mon 11/02/2026 10:15:03", "2026-11-13"),
         ("02 11 2026", "13 11 2026"),
         ("11.02.2026", "11.13.2026"),
         ("202611021030", "202611131030"),
@@ -98,7 +102,7 @@ def test_a_stray_quote_costs_only_its_own_row(load):
     traffic = load(OWN + 'a,m,1,1\n"a,m,2,1\na,m,3,1\na,m,4,1\n')
     assert list(traffic.turns()["input_uncached"]) == [1, 3, 4]
     [(line, reason)] = traffic.problems[["line", "reason"]].to_numpy()
-    assert line == 3 and "a quote is left open" in reason
+    assert line == 3 and "a quote may be left open" in reason
 
 
 @pytest.mark.parametrize("notes", [('"left open', "b", "c"), ('"left open', "b", '"c"')])
@@ -117,3 +121,26 @@ def test_two_exports_in_one_file_give_a_shared_day_once_with_its_later_counts(lo
     early = FILES["anthropic-export.csv"]
     later = early.replace("110,0,0,90", "150,0,0,90")
     assert list(load(early + later).turns()["input_uncached"]) == [100, 150]
+
+
+def test_two_exports_in_one_file_that_share_no_row_both_count_and_may_be_copies(load):
+    ours = FILES["anthropic-export.csv"]
+    theirs = ours.replace("100,0,0,0", "7,0,0,0").replace("110,0,0,90", "150,0,0,90")
+    turns = load(ours + theirs).turns()
+    assert sorted(turns["input_uncached"]) == [7, 100, 110, 150]
+    assert list(turns.loc[turns["caveats"].str.contains("maybe_a_copy"), "input_uncached"]) == [
+        7,
+        150,
+    ]
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_plain_zero_does_not_make_thousands_of_a_counts_decimals(separator, load):
+    rows = "model,input_uncached,output,cache_read\nm,1500.000,1,512.000\nm,1600.000,1,0\n"
+    assert list(load(rows.replace(",", separator)).turns()["cache_read"]) == [512, 0]
+
+
+@pytest.mark.parametrize("cell", ['"two\nlines" ', '"a\nsay \\"b\\" now"'])
+def test_a_loosely_quoted_cell_of_several_lines_stays_one_cell(cell, load):
+    traffic = load(f"model,note,input_uncached,output\nm,{cell},5,1\nm,x,6,1\n")
+    assert list(traffic.turns()["input_uncached"]) == [5, 6] and traffic.problems.empty

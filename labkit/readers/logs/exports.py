@@ -144,8 +144,7 @@ def mapped(
     columns: Columns, vendor: str | None, file: File, rows: Iterable[Cells]
 ) -> Iterator[Call]:
     """The calls of a table's rows, given each field's column. `vendor` names a preset's export."""
-    seen: Counter[object] = Counter()
-    rows_seen: set[str] = set()
+    ids = _Ids()
     named = {"total": "total_tokens", **columns}
     ignored = KnownFields("", columns.get("ignored", "" if vendor else _REPEATED))
 
@@ -161,12 +160,9 @@ def mapped(
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
             key += [usage.region, *group]
             digest = hashlib.sha256(str(key).encode()).hexdigest()[:24]
-            part = row.table and row.table.part  # a repeated header starts another export
-            if (whole := f"{part}{row.row}") in rows_seen:
-                return  # overlapping exports were pasted together
-            rows_seen.add(whole)
-            seen[digest, part] += 1
-            call.call_id = f"{digest}:{seen[digest, part]}"
+            if not (call_id := ids.of(digest, row, usage)):
+                return
+            call.call_id = call_id
         if call.reply.usage:
             call.reply.usage.add_unread(*row.unread(ignored))
         else:
@@ -175,6 +171,32 @@ def mapped(
             yield call
 
     return file.each(calls, rows)
+
+
+class _Ids:
+    """Numbers the rows of an export that share a day and a group. A file may join several."""
+
+    def __init__(self) -> None:
+        self._rows: set[str] = set()
+        self._numbers: Counter[str] = Counter()
+        self._first_part: dict[str, int] = {}
+        self._same_account: set[int] = set()  # the parts that repeat a row of an earlier one
+
+    def of(self, digest: str, row: Cells, usage: Usage) -> str | None:
+        """None for a row that is repeated exactly."""
+        part = row.table.part if row.table else 0
+        if (whole := str(row.row)) in self._rows:
+            if usage.input:
+                self._same_account.add(part)
+            return None
+        self._rows.add(whole)
+        if self._first_part.setdefault(digest, part) != part:
+            if part in self._same_account:  # a later state of the same row
+                self._first_part[digest], self._numbers[digest] = part, 0
+            else:
+                usage.add_caveat("maybe_a_copy")
+        self._numbers[digest] += 1
+        return f"{digest}:{self._numbers[digest]}"
 
 
 def _usage(row: Cells, columns: Columns) -> Usage:

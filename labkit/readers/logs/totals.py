@@ -1,7 +1,7 @@
 """The rows of totals in a table of usage: they are no calls, and they check the other rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from labkit.readers.delimited import Row, Table, says_total
@@ -11,16 +11,22 @@ from labkit.records import LabkitError
 
 
 def rows_checked(file: File, table: Table) -> Iterator[Cells]:
-    """The table's rows without its totals. The caller reads each row's counts before the next."""
+    """The table's rows without its totals. The caller reads each row's counts before the next.
+
+    The table passes over a row that opens with "Total". Any other is known by its figures.
+    """
     sums: Counter[str] = Counter()
     before_group: Counter[str] = Counter()  # the sums at the last row of totals
     above = Cells({})
     try:
         for line, row in table.rows(lambda *problem: file.problems.append(problem)):
-            if _looks_like_a_total(table, row, above) and (
-                _has_sums(table, row, sums) or _has_sums(table, row, sums - before_group)
-            ):
-                table.totals[line], before_group = row, sums.copy()
+            if line - 1 in table.totals:
+                before_group = sums.copy()
+            is_sum = _has_counts(table, row, sums) or (
+                before_group and _has_counts(table, row, sums - before_group)
+            )
+            if is_sum and _looks_like_a_total(table, row, above):
+                table.totals[line] = row
                 continue
             file.line, above = line, Cells(row, table)
             yield above
@@ -31,22 +37,28 @@ def rows_checked(file: File, table: Table) -> Iterator[Cells]:
 
 
 def _looks_like_a_total(table: Table, row: Row, above: Cells) -> bool:
-    """Any cell may say "Total". A spreadsheet's own sum of several rows has nothing but numbers."""
-    if any(says_total(cell) for cell in row.values() if isinstance(cell, str)):
-        return True
-    if len(row) < len(above.row):
-        with suppress(LabkitError):
-            for name in row:
-                table.number(row, name)
-            return not _has_sums(table, row, Counter(above.counted))
-    return False
+    """Its only new label is "Total". A spreadsheet's own sum of several rows has no label."""
+    labels = {name: str(cell) for name, cell in row.items() if not _is_number(table, row, name)}
+    if not labels:
+        return len(row) < len(above.row) and not _has_counts(table, row, above.counted)
+    new = [text for name, text in labels.items() if text != str(above.row.get(name))]
+    return len(new) == 1 and bool(says_total(new[0]))
 
 
-def _has_sums(table: Table, row: Row, sums: Counter[str]) -> bool:
+def _is_number(table: Table, row: Row, column: str) -> bool:
     with suppress(LabkitError):
-        stated = {name: table.number(row, name, whole=True) for name in row.keys() & sums}
-        return any(stated.values()) and all(stated[name] == sums[name] for name in stated)
+        return table.number(row, column) is not None
     return False
+
+
+def _has_counts(table: Table, row: Row, counts: Mapping[str, int]) -> bool:
+    try:
+        for name, count in counts.items():
+            if table.number(row, name, whole=True) not in (count, None):
+                return False
+    except LabkitError:
+        return False
+    return any(count for name, count in counts.items() if name in row)
 
 
 def _check_total(file: File, table: Table, sums: Counter[str]) -> None:
