@@ -44,6 +44,7 @@ from labkit.traffic.threads.prompts import Blocks, Prompt, stable_system_hash
 from labkit.traffic.threads.table import (
     Calls,
     Threads,
+    lineage,
     prompt_sizes,
     reports_cache,
     thread_calls,
@@ -143,6 +144,10 @@ def _prepared(traffic: Calls) -> CacheTraffic:
     size = prompt_sizes(turns).fillna(0)
     caches, answered = reports_cache(turns), was_answered(turns)
     parent = table["previous"].fillna(table["opens_like"]).fillna(-1).astype(int)
+    # A call with neither counts nor a request, such as an aborted one, shows nothing of the cache.
+    is_blank = ((size == 0) & ~turns.index.isin(threads.prompts)).to_numpy(bool)
+    stand_in = lineage(np.where(is_blank, parent, -1))[0]
+    parent = parent.mask(parent >= 0, pd.Series(stand_in[parent], parent.index))
     facts = rules_table(turns["provider"], models_of(turns)).assign(
         usable=table["turn"].notna() & answered & (size > 0),
         has_request=answered & turns.index.isin(threads.prompts),

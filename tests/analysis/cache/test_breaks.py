@@ -1,7 +1,9 @@
 import json
 
 import pytest
+from agent_logs import save
 from analysis.cache.loops import MODELS, RULES, body, call, causes, history, loop, numbered
+from conversations import pi, pi_reply, pi_user, rows
 from hypothesis import given, settings, strategies as st
 
 import labkit
@@ -285,3 +287,11 @@ def test_calls_are_threaded_by_their_times_and_not_by_their_order():
     for shuffled in (calls[6:] + calls[:6], calls[::-1], reversed(calls)):
         [lost] = labkit.cache_breaks(shuffled).itertuples()
         assert (lost.turn, lost.cause, lost.tokens_lost) == (7, "system", 1374)
+
+
+def test_an_aborted_call_with_no_counts_hides_no_break(tmp_path):
+    first, aborted, last = pi_reply(5), pi_reply(0, stop="aborted"), pi_reply(5)
+    first["usage"]["cacheWrite"], last["usage"]["cacheWrite"] = 50_000, 50_100
+    log = pi(pi_user("Go"), first, pi_user("On"), aborted, pi_user("On"), last)
+    found = labkit.cache_breaks(labkit.load(save(tmp_path / "log.jsonl", log)))
+    assert rows(found, "exchange cause idle") == [(2, "expired", 400)]
