@@ -158,6 +158,7 @@ def _caching(case: AgentCalls) -> Iterator[Proposal]:
     facts, causes = case.cached.facts[case.mine], case.breaks["cause"]
     marking = facts[facts["usable"] & ~facts["automatic"]]
     is_cached = marking["read"].sum() >= MOSTLY_CACHED * marking["input"].sum()
+    is_idle = marking["measured"].all() and not (marking["read"] + marking["write"]).any()
     hourly = case.billed["cache_write_1h"][case.mine]
     # Whether five minutes would do is known only where the source shows the time between turns.
     gaps = facts.loc[facts["continues"], "idle"]
@@ -168,6 +169,7 @@ def _caching(case: AgentCalls) -> Iterator[Proposal]:
         "paused": _pauses(case),
         "hourly": hourly,
         "uncached": [] if is_cached else marking.index,
+        "never cached": marking.index if is_idle and len(marking) >= ENOUGH_CALLS else [],
     }
     for name, lever in catalogue().levers.items():
         for what_if, setting in product(lever.what_ifs, case.settings(name)):

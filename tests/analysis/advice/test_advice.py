@@ -389,3 +389,18 @@ def test_redacted_advice_leaves_out_a_private_route_to_the_model(tmp_path):
     shown = redactor.call(labkit.savings, redactor.adopt(traffic), snapshot=own)
     assert "--model claude-opus-5" in shown.set_index("lever").loc["newer", "how"]
     assert "acme" not in shown.to_csv()
+
+
+def test_a_cache_that_an_agent_never_used_is_advised(tmp_path):
+    path = log(tmp_path / "a", [100] * 6)
+    assert "unused_cache" not in advice(tmp_path).index
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for usage in (line["message"]["usage"] for line in lines if line["type"] == "assistant"):
+        size = usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
+        usage |= {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+        usage["input_tokens"] += size
+        del usage["cache_creation"]
+    save(path, lines)
+    row = advice(tmp_path).loc["unused_cache"]
+    assert row["usd_saved"] > labkit.bill_total(labkit.load(path)).usd / 2
+    assert row["usd_low_cash"] == 0
