@@ -25,6 +25,7 @@ _ASKS = re.compile(
     r"|(?:enter|exit)_?plan_?mode|request_(?:user_input|permissions))"
 )
 _FILE_TOOLS = re.compile("Read|Write|(?:Multi|Notebook)?Edit|apply_patch")
+_FOLDER = re.compile(r'workdir"?: *("(?:[^"\\]++|\\.)*+")')
 _TIMEOUT = re.compile(r'\b(?:timeout|timeout_ms|yield_time_ms)"?: *"?(\d{1,12})')
 # The arguments that say what a tool call is about, most telling first.
 _SUBJECTS = (  # noqa: SIM905
@@ -49,7 +50,8 @@ _OPENCODE_SERVER = re.compile(r"(?!apply_|plan_|experimental_|lsp_|\w+_mcp_)([^_
 
 runs_commands = re.compile(r"bash|shell|exec|command|stdin|patch", re.IGNORECASE).search
 _EXIT_FIRST = re.compile(
-    r"(?:Exit code:?|(?:(?:Chunk ID|Wall time).*\n)+Process exited with code) (-?\d+)"
+    r"(?:Exit code:?|(?:(?:Chunk ID|Wall time).*\n)+Process exited with code"
+    r"|Command executed in terminal (?:.*\n){0,2}?.*?Exit code:) (-?\d+)"
 )
 _EXIT_LAST = re.compile(
     r'(?:\nExit Code: |\n(?:Command e|E)xited with code |"metadata": ?\{"exit_code": ?)(-?\d+)'
@@ -59,6 +61,7 @@ _INTERRUPTED = re.compile(
     r"(?:Exit code \d+\n)?\[(?:Request interrupted|Tool execution was interrupted)"
     r"|(?:Wall time.*\n)?aborted\b(?: by user|$)|(?:Error: )?Interrupted by user"
     r"|(?:Tool execution|Operation|Command) (?:was )?(?:aborted|interrupted|cancelled)"
+    r'|Tool "\w+" was canceled by the user'
     r"|\[Operation Cancelled\]|<tool_use_error>(?:Sibling tool call|Cancelled: parallel)"
 )
 _DENIED = re.compile(
@@ -74,6 +77,8 @@ _DENIED = re.compile(
 def describe(run: ToolRun, arguments: str, *, opencode: bool = False) -> None:
     """Give a run its detail and its MCP server. A script is named for the first tool it calls."""
     run.limit = _limit(run.name, arguments)
+    if runs_commands(run.name) and (folder := _FOLDER.search(arguments)):
+        run.folder = detail_of(loads(folder[1]))
     if patch := files_of_patch(run.name, arguments):
         run.name, run.detail = "apply_patch", detail_of(patch[0][0])
         return
@@ -201,4 +206,5 @@ def outcome_of(tool: str, result: str, *, error: bool | None) -> str | None:
         return "denied"
     if _INTERRUPTED.match(first) or (error and last.endswith("Command aborted")):
         return "interrupted"
-    return "failed" if error else None
+    timed_out = runs_commands(tool) and first.startswith("Command timed out")
+    return "failed" if error or timed_out else None

@@ -44,6 +44,7 @@ class ToolRun(Struct):
     detail: str | None = None  # its file, command or URL
     size: int = 0  # of its result, where several runs share one tool call
     limit: float | None = None  # seconds; a run that took longer was waiting for a person
+    folder: str | None = None  # where its command ran, if the call says
 
     def end(self, time: datetime | None, outcome: str | None, took: float | None = None) -> None:
         self.ended, self.outcome, self.failed = time, outcome, outcome not in (None, "ok")

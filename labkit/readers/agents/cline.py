@@ -1,5 +1,6 @@
 """Cline's sessions (`ID.messages.json`), and the tasks of Cline 3 and Roo (`ui_messages.json`)."""
 
+import re
 from collections.abc import Iterator
 
 from labkit.assemblers.unknown_fields import KnownFields
@@ -42,6 +43,7 @@ _SESSION_USAGE = UsageFields(
     cache_write="cacheWriteTokens",
     output="outputTokens",
 )
+_ROOS_MODEL = re.compile(r"</name>\n<model>([^<\n]+)</model>")  # it tells the model its own name
 _SUMS = ("deleted_api_reqs", "subagent_usage")  # of calls that have no message of their own
 # `openai` is any server that speaks OpenAI's protocol, so the model must tell who sold it.
 _PROVIDERS = {"openai": None, "openai-compatible": None, "openai-native": "openai"}
@@ -80,16 +82,21 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
 
 def _task_call(entry: Json, task: str | None) -> Call | None:
     provider, kind = text_at(entry, "modelInfo.providerId"), entry.get("say")
+    model = text_at(entry, "modelInfo.modelId")
     if kind in ("api_req_started", "api_req_finished", *_SUMS):
         if not isinstance(counts := loads(text_at(entry, "text") or ""), dict):
             raise ValueError(f"the text of `{kind}` is not a JSON object")
-        usage = _task_usage(counts, provider)
+        in_prompt = _ROOS_MODEL.findall(text_at(counts, "request") or "")
+        model = model or (in_prompt[-1] if in_prompt else None)
+        # Roo counts cached tokens inside the input. Before it named the protocol, only for Gemini.
+        is_inside = "apiProtocol" in counts or bool(in_prompt and "gemini" in in_prompt[-1])
+        usage = _task_usage(counts, provider, is_inside=is_inside)
     elif charge := amount(dig(entry, "contextCondense", "cost")):
         usage = Usage(usd_reported=charge, unread="contextCondense.cost")
     else:
         return None
     call = logged(
-        dig(entry, "modelInfo", "modelId"),
+        model,
         usage,
         provider=_PROVIDERS.get(provider or "", provider),
         call_id=f"cline:{entry['ts']}:{usage.input}",
@@ -168,10 +175,9 @@ def _usage(counts: Json, fields: UsageFields) -> Usage:
     return usage
 
 
-def _task_usage(counts: Json, provider: str | None) -> Usage:
+def _task_usage(counts: Json, provider: str | None, *, is_inside: bool) -> Usage:
     usage = _usage(counts, _TASK_USAGE)
-    # Roo, which names the protocol, counts cached tokens inside the input, but did not always.
-    if "apiProtocol" in counts or provider in _CACHED_INSIDE:
+    if is_inside or provider in _CACHED_INSIDE:
         return separate_cached(usage)
     could_hold = 0 < (usage.cache_read or 0) <= (usage.input_uncached or 0)
     if could_hold and provider not in _CACHED_APART and not usage.usd_reported:

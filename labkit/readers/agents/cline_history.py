@@ -29,19 +29,30 @@ _TOOLS = {
     "searchFiles": "search_files",
     "listFilesTopLevel": "list_files",
     "listFilesRecursive": "list_files",
+    "codebaseSearch": "codebase_search",
+    "searchAndReplace": "search_and_replace",
+    "insertContent": "insert_content",
+    "newTask": "new_task",
+    "switchMode": "switch_mode",
     "command": "execute_command",
     "use_mcp_server": "use_mcp_tool",
     "followup": "ask_followup_question",
 }
+_FINISHED = '{"tool":"finishTask"}'  # a button at the end of a subtask, and no tool call
 _DELETED = "conversationHistoryDeletedRange"
 _WRITERS = ("replace_in_file", "apply_diff", "write_to_file")  # others' `content` is a result
 _WORDS = ("text", "reasoning", "completion_result", "plan_mode_respond")
 REPLIES = (*_WORDS, "tool", "command", "use_mcp_server", "followup")
+# A result's heading quotes the call. For these tools that may take several lines.
+_HEADING = (
+    r"\[(?:\w+(?: .*)?"
+    r"|(?:new_task|execute_command|ask_followup_question) (?s:.{0,20000}?))\] Result:"
+)
 _SECTION = re.compile(
-    r"(?m)^(?=\[\w+(?: .*)?\] Result:|<(?:task|feedback|user_message|environment_details)>$)"
+    rf"(?m)^(?={_HEADING}|<(?:task|feedback|user_message|environment_details)>$)"
     r"|(?<=^</task>)|(?<=^</feedback>)|(?<=^</user_message>)"
 )
-_RESULT = re.compile(r"\[(\w+)(.*)\] Result:\s*")
+_RESULT = re.compile(rf"(?={_HEADING})\[(\w+)((?s:.*?))\] Result:\s*")
 _TYPED = re.compile(r"<(task|feedback|user_message)>(.*)</\1>", re.DOTALL)
 
 
@@ -65,7 +76,9 @@ class History(Struct):
         transcript, text = self.transcript, text_at(entry, "text") or ""
         self.time = moment(entry["ts"])
         self._move_to(self.places[-1] if self.places else 0)
-        if kind in ("task", "user_feedback") or (kind == "text" and len(self.places) == 1):
+        is_answer = any(run.name == _TOOLS["followup"] for run in self.open[-1:])
+        is_request = kind == "task" or (kind == "user_feedback" and not is_answer)
+        if is_request or (kind == "text" and len(self.places) == 1):
             transcript.start(asking(text or "(an attachment)"))
         elif kind == "api_req_started":
             self._add_prompt(entry, text_at(loads(text), "request") or "")
@@ -73,7 +86,7 @@ class History(Struct):
             self.call = call
             self._move_to(self.places[-1] + 1)
             transcript.reply(call, [])
-        if kind in REPLIES and text and self.call:
+        if kind in REPLIES and text and text != _FINISHED and self.call:
             transcript.reply(self.call, [self._reply_block(self.call, kind, text)])
 
     def _move_to(self, place: int) -> None:

@@ -102,3 +102,36 @@ def test_a_cut_that_shows_only_on_the_reply_was_made_before_its_call(load):
     later.append(request(12, 5, "Thanks", 1040, **cut))
     growth = labkit.context_by_turn(load([*TASK[:6], *later], "ui_messages.json"), 1)
     assert list(growth["compacted"]) == [False, False, True, False]
+
+
+def roo(second, text, model="claude-sonnet-4-5", **counts):
+    details = f"<environment_details>\n<name>Code</name>\n<model>{model}</model>"
+    used = {"request": f"{text}\n\n{details}", "tokensIn": 1000, "tokensOut": 10, "cost": 0.1}
+    return said(second, "api_req_started", used | counts)
+
+
+@pytest.mark.parametrize(("model", "new"), [("claude-sonnet-4-5", 1000), ("gemini-2.5-pro", 400)])
+def test_roo_names_its_model_in_the_prompt_and_counts_geminis_cache_inside(model, new, load):
+    turns = load([roo(1, "Hello", model, cacheReads=600)]).turns()
+    assert turns[["model", "input_uncached"]].to_numpy().tolist() == [[model, new]]
+
+
+def test_roos_commands_questions_and_subtasks_have_outcomes_within_one_task(load):
+    ran = "Command executed in terminal 2 within working directory '/shop'. "
+    log = [
+        said(0, "text", "Pack"),
+        roo(1, "<task>\nPack\n</task>"),
+        said(2, "command", "make"),
+        roo(3, f"[execute_command for 'make'] Result:\n\n{ran}Exit code: 0\nOutput:"),
+        said(4, "command", "cd a\nls"),
+        roo(5, f"[execute_command for 'cd a\nls'] Result:\n\n{ran}Not successful.\nExit code: 2"),
+        said(6, "followup", {"question": "Which?"}),
+        said(7, "user_feedback", "North"),
+        roo(8, "[ask_followup_question for 'Which?'] Result:\n\nNorth"),
+        said(9, "tool", {"tool": "newTask", "content": "One\nTwo"}),
+        roo(10, "[new_task in Code mode: 'One\nTwo'] Result:\n\nCreated"),
+        said(11, "tool", '{"tool":"finishTask"}'),
+    ]
+    traffic = load(log, "ui_messages.json")
+    assert list(labkit.tool_runs(traffic)["outcome"]) == ["ok", "failed", "ok", "ok"]
+    assert list(labkit.tasks(traffic)["asked"]) == ["Pack"]
