@@ -156,15 +156,18 @@ class _Session(Struct):
                 return
             call.tool_runs = tuple(ToolRun(string(t.name) or "", string(t.id), time) for t in tools)
             self.tools.update((run.id, run) for run in call.tool_runs)
+            if message.stopReason in ("aborted", "error"):  # Pi then runs none of its tools
+                for run in call.tool_runs:
+                    run.end(None, "interrupted")
             if transcript:
                 transcript.reply(call, filter(None, map(_reply_block, blocks)))
             else:
                 call.reply.parts = tuple(parts_of(dig(whole, "content")))
         elif not self.file.counts_only:
             text = "\n".join(block.text for block in blocks if isinstance(block.text, str))
-            if run := self.tools.pop(message.toolCallId, None):
-                outcome = outcome_of(run.name, text, error=bool(message.isError))
-                run.end(time, outcome, amount(message.durationMs, 1000))
+            if ran := self.tools.pop(message.toolCallId, None):
+                outcome = outcome_of(ran.name, text, error=bool(message.isError))
+                ran.end(time, outcome, amount(message.durationMs, 1000))
             media = sum(block.type == "image" for block in blocks)
             if transcript and message.role == "toolResult":
                 result = Block("tool_result", text, message.toolName, message.toolCallId, media)

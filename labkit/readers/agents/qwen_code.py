@@ -208,8 +208,15 @@ class _Session(Struct):
                 )
             elif call:
                 call.reply.parts += tuple(parts_of([part]))
-        if is_run and (run := self.tools.get(event.call_id)):
-            _finish(run, {}, facts, time)
+        if is_run and (run := self._run_of(event, facts)):
+            _finish(run, {"response": {"error": facts.get("error")}}, facts, time)
+
+    def _run_of(self, event: _Event, facts: Json) -> ToolRun | None:
+        """Older versions name no tool call, so it is the last answer's next one of that tool."""
+        if event.call_id in self.tools or None not in self.last_call:
+            return self.tools.get(event.call_id)
+        waiting = (run for run in self.last_call[None].tool_runs if not run.ended)
+        return next((run for run in waiting if run.name == facts.get("function_name")), None)
 
     def _transcribe(self, transcript: Transcript, line: _Line, agent: str | None) -> None:
         whole, own = line.whole(), line.agentId or None

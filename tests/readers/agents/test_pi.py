@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+from conversations import pi, pi_reply, pi_user
 from readers import logs
 from readers.logs import MS, TIME, lines
 from readers.test_meanings import counts, doubts
@@ -146,3 +147,8 @@ def test_a_call_after_a_failure_is_its_retry_unless_a_person_asked(typed, pause,
     traffic = load(lines(HEADER, entry(0, role="user", content="Count"), failed, *between, again))
     assert list(labkit.retried_requests(traffic)["attempts"]) == attempts
     assert labkit.longest_turns(traffic)["retry_seconds"].max() == (0 if typed else 120)
+
+
+def test_the_tools_of_an_aborted_reply_were_interrupted(load):
+    log = pi(pi_user("Go"), pi_reply(100, reads="a.py", stop="aborted"), pi_user("Stop"))
+    assert list(labkit.tool_runs(load(lines(*log)))["outcome"]) == ["interrupted"]

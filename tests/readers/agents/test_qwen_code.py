@@ -3,6 +3,7 @@
 import pytest
 from readers.logs import TIME, lines
 
+import labkit
 from labkit.readers.agents.lines import Line
 
 
@@ -45,3 +46,17 @@ def test_a_label_of_the_wrong_type_does_not_cost_a_call_that_only_telemetry_has(
     side = line(2, "system", systemPayload={"uiEvent": event}) | {key: value}
     traffic = load(lines(answer(1, 100), side))
     assert list(traffic.turns()["input_uncached"]) == [100, 300] and traffic.problems.empty
+
+
+def test_a_timeout_fails_and_a_cancellation_needs_no_id(load):
+    tool = "run_shell_command"
+    parts = [{"functionCall": {"id": id, "name": tool}} for id in "ab"]
+    result = {"id": "a", "name": tool, "response": {"output": "Command timed out after 9ms"}}
+    event = {"event.name": "qwen-code.tool_call", "function_name": tool, "status": "error"}
+    event["error"] = f'Tool "{tool}" was canceled by the user.'
+    log = [
+        answer(1, 100) | {"message": {"parts": parts}},
+        line(2, "tool_result", message={"parts": [{"functionResponse": result}]}),
+        line(3, "system", systemPayload={"uiEvent": event}),
+    ]
+    assert list(labkit.tool_runs(load(lines(*log)))["outcome"]) == ["failed", "interrupted"]
