@@ -10,7 +10,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from labkit.readers.tokens import PER_LETTER, weight
-from labkit.readers.tools import SCRIPTS, describe, server_of
+from labkit.readers.tools import SCRIPTS, describe, detail_of, server_of
 from labkit.records.block import Block
 from labkit.records.call import ToolRun
 from labkit.records.jsontext import mend
@@ -18,6 +18,7 @@ from labkit.records.masking import mask_columns
 
 _AROUND_A_CALL = 14  # tokens of the markup in which a model writes a tool call
 _ATTACHMENT = "[image or file]"
+_AGENTS_FILE = re.compile(r"# AGENTS\.md instructions for ([^\r\n]+)")  # as Codex sends it
 _TAG = re.compile(r"\s*<([\w -]{1,40})>")
 
 
@@ -33,6 +34,7 @@ class Piece(Struct, gc=False):
     server: str | None  # the MCP server of its tool
     text: str | None = None  # only when the words were asked for
     time: datetime | None = None  # likewise: when the log wrote it
+    folder: str | None = None  # where its command ran, if that is not the session's folder
 
 
 def columns_of(records: Sequence[Struct], kind: type[Struct] = Piece) -> dict[str, list[Any]]:
@@ -56,7 +58,7 @@ class Measurer(Struct):
         self, block: Block, detail: str | None = None, runs: Sequence[ToolRun] = ()
     ) -> Piece:
         """A tool call that is among a log's `runs` gives that one its detail and server."""
-        kind, name, server = block.kind, block.name, None
+        kind, name, server, folder = block.kind, block.name, None, None
         data, tool = block.text.encode(errors="replace"), block.call_id or name
         digest = len(data) << 32 | crc32(data)
         key = digest ^ crc32(tool.encode(errors="replace")) if tool else digest
@@ -72,12 +74,16 @@ class Measurer(Struct):
             if not run.detail and (run.name == name or name not in SCRIPTS):
                 describe(run, block.text, opencode=self.opencode)
             name = "apply_patch" if detail else run.name
-            detail, server = detail or run.detail, run.server
+            detail, server, folder = detail or run.detail, run.server, run.folder
         elif kind == "tool_result" and tool in self._runs:
             run = self._runs[tool]
-            name, detail, server = run.name, run.detail, run.server
+            name, detail, server, folder = run.name, run.detail, run.server, run.folder
         elif kind == "tools":
             detail = server = server_of(name or "", opencode=self.opencode)
         elif kind == "injected" and not name and (tag := _TAG.match(block.text)):
             name = tag[1]
-        return Piece(kind, name, detail, size, block.media, digest, key, tool, server)
+        elif kind == "injected" and (instructions := _AGENTS_FILE.match(block.text)):
+            detail = detail_of(f"{instructions[1]}/AGENTS.md")
+        return Piece(
+            kind, name, detail, size, block.media, digest, key, tool, server, folder=folder
+        )

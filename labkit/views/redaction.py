@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from labkit.analysis.context.costs import REST
-from labkit.analysis.context.profile import START, profile_of
+from labkit.analysis.context.profile import SEARCHED, START, profile_of
 from labkit.assemblers.finish import FINISHES
 from labkit.billing import load_snapshot
 from labkit.billing.basis import UNREAD_GAP
@@ -48,7 +48,7 @@ _ANY_JSON = {"arguments", "value", "unknown"}  # where even a number is recorded
 # These functions read catalogues or write files, and return nothing that was recorded.
 _UNGUARDED = """bundled load_providers load_snapshot diff_snapshots price_of quirk_catalogue
     retry_policies compare_policies simulate_retries write_otlp""".split()  # noqa: SIM905
-_PLAIN_WORDS = {"", "unknown", "unnamed", "as it ran", "main", REST, START}
+_PLAIN_WORDS = {"", "unknown", "unnamed", "as it ran", "main", REST, SEARCHED, START}
 # How problems' reasons open. A bill reads the first two, as files that hide no call.
 _OPENINGS = (
     NOT_TRAFFIC,

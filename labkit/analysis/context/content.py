@@ -21,7 +21,7 @@ Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 _RESPELLING = 0.15  # the share by which a tool call may change when a client writes it out again
 _TYPES = {"kind": "str", "name": "str", "detail": "str", "size": float, "media": int}
-_TYPES |= {"tool_id": "str", "server": "str", "key": np.int64}
+_TYPES |= {"tool_id": "str", "server": "str", "folder": "str", "key": np.int64}
 _TYPES |= {"digest": np.int64, "row": np.intp, "produced": bool}
 
 

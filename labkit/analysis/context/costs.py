@@ -59,7 +59,7 @@ def _priced(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFr
     producing = share * known(billed, "usd_output")[row]
     usd = producing + carrying_costs(layout, billed, len(pieces))
     unknown = carried(layout, unpriced, len(pieces)).round() + (share > 0) * unpriced[row]
-    table = pieces[[*_OF_PIECE, *_OF_TEXT]].assign(
+    table = pieces[[*_OF_PIECE, *_OF_TEXT, "folder"]].assign(
         usd=usd.mask((unknown > 0) & (usd < _NOTHING)),
         unpriced=unknown > 0,
         repeats=_repeats(profile),
@@ -76,7 +76,7 @@ def _priced(traffic: Calls, prices: Snapshot, as_model: str | None) -> pd.DataFr
     )
     before = profile.previous[table["row"]]
     answers = (table["kind"] == "tool_result") & (before >= 0)
-    files = files_of(table, table.pop("project"))
+    files = files_of(table, table.pop("folder"), table.pop("project"))
     return table.assign(file=files, asked_by=table["row"].mask(answers, before))
 
 

@@ -22,23 +22,34 @@ _SHOWS_A_FILE = re.compile(
     """.replace("OPTIONS", r"(?: \ -encoding\ \S+ | \ -\S+ | \ \+?\d+(?!\S) )*+"),
     re.VERBOSE | re.IGNORECASE,
 )
+_WRITES_A_FILE = re.compile(
+    r"cat (?:<<\S+ >>? ?|>>? ?(?=\S+ <<))(?P<path>[^\s|;&<>*$]++).*", re.DOTALL
+)
 
 
-def files_of(pieces: pd.DataFrame, folders: pd.Series) -> pd.Series:
-    """Each piece's file with its path in full, so that it is one row however a log spells it."""
-    files = _as_named(pieces)
-    named = pd.DataFrame({"file": files, "folder": folders})[files.notna()].fillna("")
-    paths = list(map(cache(resolved), named["file"].tolist(), named["folder"].tolist()))
-    return pd.Series(paths, named.index, dtype="str").reindex(files.index)
+def files_of(pieces: pd.DataFrame, folders: pd.Series, projects: pd.Series) -> pd.Series:
+    """Each piece's file with its path in full, so that it is one row however a log spells it.
+
+    `folders` are where their commands ran, if not in the sessions' own, which are `projects`.
+    """
+    files = _as_named(pieces).dropna()
+    places = (each[files.index].fillna("").tolist() for each in (folders, projects))
+    paths = list(map(cache(_in_full), files.tolist(), *places))
+    return pd.Series(paths, files.index, dtype="str").reindex(pieces.index)
+
+
+def _in_full(file: str, folder: str, project: str) -> str:
+    return resolved(file, resolved(folder, project) if folder else project)
 
 
 def _as_named(pieces: pd.DataFrame) -> pd.Series:
-    """The file that a file tool names, that was attached, or that a plain command prints."""
+    """The file that a file tool names, that was attached, or that a plain command uses."""
     tools = list(filter(_FILE_TOOL.fullmatch, pieces["name"].dropna().unique()))
     kind, detail = pieces["kind"], pieces["detail"]
     own = (pieces["name"].isin(tools) & (kind != "tools")) | (kind == "injected")
     own &= ~detail.str.startswith("{")
-    shown = filter(None, map(_SHOWS_A_FILE.fullmatch, detail[~own].dropna().unique()))
+    commands = detail[~own].dropna().unique()
+    shown = filter(None, (_SHOWS_A_FILE.fullmatch(c) or _WRITES_A_FILE.match(c) for c in commands))
     by_command = detail.map({found[0]: found["path"].strip("'\"") for found in shown})
     # Pi's tools take "@path" for "path". To the others, "@types" is the name of a folder.
     path = detail.mask(pieces["name"].isin(["read", "write", "edit"]), detail.str.removeprefix("@"))

@@ -14,6 +14,7 @@ from labkit.traffic.loading import models_of
 from labkit.traffic.threads.table import THREADED, Calls, thread_calls
 
 START = "the agent's starting prompt"
+SEARCHED = "web searches that the provider ran"
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +64,7 @@ def _profile(traffic: Calls) -> Profile:
     pieces = with_replies_sized(content.pieces, output * single, reasoning * single, placeholder)
     unseen = blank(turns.index, "unseen", produced=False)
     unseen = unseen.assign(share=0.0, name=pd.Series(START, unseen.index[content.starts], "str"))
+    unseen.loc[known(turns, "web_searches") > 0, "name"] = SEARCHED
     pieces = content.pieces = pd.concat([pieces, unseen], ignore_index=True)
     layout = lay_out(content, zones, pd.factorize(models_of(turns))[0])
 

@@ -118,7 +118,7 @@ def _tool_reason(turn: Any) -> tuple[str, str]:
     took = duration(turn.tool_seconds)
     if pd.isna(turn.name):
         return "tool", f"The model asked for a tool, and the next call came {took} later."
-    if _SUBAGENT.fullmatch(turn.name):
+    if _SUBAGENT.fullmatch(turn.name) or (turn.name == "wait" and turn.delegated):
         why = f"It spent {took} waiting for a subagent"
         if turn.delegated:
             why += f", and subagents made {count(turn.delegated, 'call')} in that time."

@@ -145,6 +145,7 @@ class _Answer(Struct):
     answered: datetime | None = None
     is_begun: bool = False
     tool_calls: int = 0
+    searches: int = 0
     starts_subagent: bool = False
     parts: list[Part] = []
     runs: list[ToolRun] = []
@@ -191,6 +192,9 @@ class _Rollout(Struct):
             own_from = self.meta.get("subagent_history_start_ordinal") or 0
             if (line.ordinal or own_from) >= own_from:  # else copied from the parent
                 self._add_item(payload, whole, time)
+                if event == "web_search_call":  # opening a page that it found has no fee
+                    action = line.whole("payload", "action", "type")
+                    self.answer.searches += action in (None, "search")
         elif event == "token_count":
             self._add_count(line, payload)
         elif kind == "token_usage_record":
@@ -340,7 +344,7 @@ class _Rollout(Struct):
         context = self.context or _Payload()
         self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
-            usage.tier = self.tier
+            usage.tier, usage.web_searches = self.tier, answer.searches or None
             if answer.starts_subagent:
                 usage.add_caveat("subagents_unlogged")
         if len(self.file.problems) > self.problems_before:  # this turn's context may be damaged

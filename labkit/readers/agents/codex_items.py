@@ -94,6 +94,8 @@ class Tools(Struct):
             return "denied"  # a command that the sandbox refuses leaves no event
         if run.name == "apply_patch" or not runs_commands(run.name):
             return "ok"
+        if text.startswith("Command: "):  # which may be long, and stands before the exit code
+            text = text.partition("\nOutput:\n")[0]
         edges = f"{text[:400]}\n{text[-400:]}"
         codes = "exit" in edges.lower() and _PRINTED_EXIT.findall(edges)  # the pattern is slow
         return ("failed" if any(map(int, codes)) else "ok") if codes else None

@@ -20,6 +20,8 @@ from labkit.analysis.context.files import files_of
         ("shell_command", r"Get-Content -LiteralPath 'app\[id]\a.ts'", "/shop/app/[id]/a.ts"),
         ("shell_command", "Get-Content a.py | Select-Object -Skip 9 -First 20", "/shop/a.py"),
         ("shell_command", "Get-Content a.py,b.py", None),
+        ("Bash", "cat > a.py <<'EOF'\nprint(1)\nEOF", "/shop/a.py"),
+        ("Bash", "cat <<EOF >> a.py\nprint(1)\nEOF", "/shop/a.py"),
         ("Bash", "cat a.py b.py", None),
         ("Bash", "cat a.py | head -5 b.py", None),
         ("Bash", "cat a.py | python", None),
@@ -28,5 +30,5 @@ from labkit.analysis.context.files import files_of
 )
 def test_a_result_belongs_to_the_one_file_that_it_shows_or_changes(tool, detail, file):
     pieces = pd.DataFrame({"kind": ["tool_result"], "name": tool, "detail": detail})
-    [found] = files_of(pieces, pd.Series(["/shop"]))
+    [found] = files_of(pieces, pd.Series([None]), pd.Series(["/shop"]))
     assert (None if pd.isna(found) else found) == file

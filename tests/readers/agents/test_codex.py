@@ -177,3 +177,37 @@ def test_a_count_is_reported_though_its_key_starts_like_an_ignored_one(load):
     context = {"type": "turn_context", "payload": {"permission_profile_tokens": 7}}
     [reason] = load(lines(logs.codex_meta("s"), context, *logs.CODEX)).problems["reason"]
     assert reason.endswith("payload.permission_profile_tokens")
+
+
+def command(second, id, output, **arguments):
+    arguments = json.dumps(arguments)
+    asked = item(second, "function_call", call_id=id, name="exec_command", arguments=arguments)
+    return [asked, item(second, "function_call_output", call_id=id, output=output)]
+
+
+@pytest.mark.parametrize("folder", ["/p/web", "web"])
+def test_a_commands_file_is_in_the_folder_where_it_ran(folder, load):
+    ran = command(1, "a", "word " * 50, cmd="cat app.ts", workdir=folder)
+    pieces = labkit.context_costs(load(lines(*HEAD, *ran, *COUNTS)))
+    assert list(pieces["file"].dropna()) == ["/p/web/app.ts"] * 2
+
+
+def test_the_instructions_that_codex_adds_are_charged_to_their_file(load):
+    text = [{"type": "input_text", "text": "# AGENTS.md instructions for /p\n\nUse tabs."}]
+    traffic = load(lines(*HEAD, item(1, "message", role="user", content=text), *COUNTS))
+    assert list(labkit.context_costs(traffic)["file"].dropna()) == ["/p/AGENTS.md"]
+
+
+def test_an_exit_code_is_found_after_a_long_command(load):
+    output = f"Command: {'x ' * 400}\nProcess exited with code 2\nOutput:\n{'y ' * 400}"
+    traffic = load(lines(*HEAD, *command(1, "a", output, cmd="x"), *COUNTS))
+    assert list(labkit.tool_runs(traffic)["outcome"]) == ["failed"]
+
+
+def test_web_searches_have_their_fee_and_are_no_starting_prompt(load):
+    actions = ("search", "open_page", "search")
+    searches = [item(1, "web_search_call", action={"type": action}) for action in actions]
+    traffic = load(lines(*HEAD, *searches, *COUNTS))
+    assert list(billed(traffic)["usd_tools"].fillna(0)) == pytest.approx([0.02, 0])
+    unseen = labkit.context_costs(traffic).query("kind == 'unseen'")
+    assert unseen["name"].iloc[0] == "web searches that the provider ran"
