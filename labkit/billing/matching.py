@@ -20,6 +20,7 @@ _COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)(?=[-:]|$)")
 # What plans and gateways append for a reasoning effort, or for a model that runs in their cloud.
 _SETTINGS = re.compile(r"(?:[-:](?:thinking|minimal|low|medium|x?high|cloud))+$")
 _ROUTE = re.compile(r"(-v\d(:\d)?|:free|:batch)?")
+_SELLS_FREE_VARIANTS = "openrouter"
 _VARIANT = re.compile(r"free$|distill|:(?!cloud)")
 
 
@@ -110,6 +111,8 @@ class Index:
         if provider:
             return self._find_at(provider_id(provider), model)
         prefix, _, rest = model.partition("/")
+        if rest and model.endswith(":free"):  # its maker would charge for it
+            return self._find_at(_SELLS_FREE_VARIANTS, model)._replace(guessed=True)
         names = model, model.rpartition("/")[2]  # a path says more than its last part
         makers = [key for name in names for key, v in VENDORS.items() if matches(v.makes, name)]
         tries = [(provider_id(prefix), rest), *product(ROUTERS, [model])] if rest else []

@@ -128,3 +128,9 @@ def test_an_open_model_has_its_makers_price_only_where_a_seller_is_known():
     billed = priced(model="qwen-plus", host="llm.example.com")
     assert billed["priced_as"][0] == "dashscope/qwen-plus"
     assert "no listed price at their gateway" in labkit.bill_certainty(billed)
+
+
+@pytest.mark.parametrize("model", ["deepseek/deepseek-r1:free", "google/gemini-2.5-pro-exp:free"])
+def test_a_free_variant_costs_nothing_when_its_provider_is_not_named(model):
+    price = labkit.price_of(model)
+    assert (price.provider, price.rates["input"], price.rates["output"]) == ("openrouter", 0, 0)
