@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from functools import cache, cached_property
 from itertools import chain, islice, tee
 from numbers import Real
 from typing import Any
 
+from labkit.readers.dates import day_and_month, first_in_date, parse_time
 from labkit.records import LabkitError
 
 Row = dict[str, Any]  # text, or a workbook's or a DataFrame's own numbers, flags and times
@@ -29,15 +30,10 @@ _NUMBER = {
     ).fullmatch
     for mark, group in (".,", ",.")
 }
-_DAY_AND_MONTH = re.compile(
-    r"(?:[^\W\d]+[.,]* )?(?:\d\d?:[\d:]+(?: ?[AaPp][Mm])?,? )?"  # a weekday or a time may lead
-    r"(\d\d?)([-/. ]) ?(\d\d?)\2 ?\d\d"
-).match
 says_total = re.compile(
     r"(grand |sub)?(totals?|sum|totale|summe|gesamt(ergebnis)?|totaal|total général) ?:?",
     re.IGNORECASE,
 ).fullmatch
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 
 
 def column_name(title: object) -> str:
@@ -177,8 +173,8 @@ class Table:
         """The cell in UTC. For 01/02/2026 the rest of the column shows which is the day."""
         if column not in row:
             return None
-        unclear = _DAY_AND_MONTH(str(row[column]))
-        first = self._shown(_first_in_date, column) if unclear else set()
+        unclear = day_and_month(str(row[column]))
+        first = self._shown(first_in_date, column) if unclear else set()
         return parse_time(row[column], first=min(first) if len(first) == 1 else None)
 
     def _evidence(self, clue: Callable[[str], str | None], column: str | None) -> set[str]:
@@ -249,74 +245,3 @@ def _count_style(text: str) -> str | None:
     if len(counts) != 1:
         return None
     return "decimal" if counts.pop().as_tuple().exponent else "whole"
-
-
-def _first_in_date(text: str) -> str | None:
-    if not (found := _DAY_AND_MONTH(text)):
-        return None
-    if int(found[1]) > 12:
-        return "day"
-    return "month" if int(found[3]) > 12 else None
-
-
-def _first_by_weekday(text: str) -> str | None:
-    """In "Mon 11/02/2026" only one of the two readings is a Monday."""
-    from dateutil import parser
-
-    weekday = parser.parserinfo().weekday(text[:3])
-    if weekday is None or not (found := _DAY_AND_MONTH(text)):
-        return None
-    date = text[found.start(1) :]
-    fitting = [
-        first
-        for first in ("day", "month")
-        if parser.parse(date, dayfirst=first == "day", ignoretz=True).weekday() == weekday
-    ]
-    return fitting[0] if len(fitting) == 1 else None
-
-
-def parse_time(value: object, *, first: str | None = None) -> datetime:
-    """A time in UTC, which is also assumed when it has no zone. `first` is "day" or "month"."""
-    try:
-        if not isinstance(value, datetime):
-            value = _parse(str(value).strip()[:100], first)
-        return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, ArithmeticError, OSError) as error:
-        hint = error if isinstance(error, LabkitError) else "is not a date or a time"
-        raise LabkitError(f"{str(value)[:40]!r} {hint}") from None
-
-
-def _parse(text: str, first: str | None) -> datetime:
-    if re.fullmatch(r"(\d{5}|\d{9,10}|\d{13}|\d{15,19})([.,]\d+)?", text):
-        number = float(text.replace(",", "."))
-        if number < 1e5:
-            return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86400))
-        while number > 1e11:  # milliseconds, microseconds or nanoseconds since 1970
-            number /= 1000
-        return datetime.fromtimestamp(number, UTC)
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        from dateutil import parser
-
-    first = _first_in_date(text) or first or _first_by_weekday(text)
-    if (found := _DAY_AND_MONTH(text)) and not first and int(found[1]) != int(found[3]):
-        if found[2] != ".":
-            raise LabkitError("could be day first or month first; write it as YYYY-MM-DD")
-        first = "day"
-    text = re.sub(r"(?:GMT|UTC)(?=[-+]\d)", "", text)  # dateutil reads GMT+2 as POSIX does, west
-    one, other = (
-        parser.parse(text, default=default, dayfirst=first == "day", tzinfos=_zone)
-        for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
-    )
-    if one != other:
-        raise LabkitError("is not a whole date")
-    return one
-
-
-def _zone(name: str | None, offset: int | None) -> int | None:
-    if name and offset is None:
-        raise LabkitError(
-            f"has the zone {name}, which is ambiguous; write an offset such as +01:00"
-        )
-    return offset

@@ -7,7 +7,7 @@ from typing import Any
 from labkit.assemblers.finish import FINISHES
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import as_count, check_total, total
-from labkit.readers.delimited import parse_time
+from labkit.readers.dates import parse_time
 from labkit.records import Finish, Usage
 from labkit.records.jsontext import Json, dig, objects, string
 
