@@ -38,4 +38,4 @@ def test_a_break_after_a_compaction_says_so(words):
     boundary = {"type": "system", "subtype": "compact_boundary", "uuid": "cut"}
     summary = claude("user", 3, "Summary", isCompactSummary=True)
     said = words(answer(1, 0, 90_000), boundary, summary, answer(4, 0, 30_000))
-    assert "A compaction of the history came just before 1 break." in said
+    assert "Of all the breaks, 1 came just after a compaction." in said

@@ -6,7 +6,6 @@ from labkit.analysis.advice.catalogue import catalogue
 from labkit.analysis.advice.items import advice_items, how_to_read, no_saving, together_sentence
 from labkit.billing.totals import calls_in
 from labkit.records.labels import value_label
-from labkit.records.words import count
 from labkit.views import page
 from labkit.views.text import macros
 
@@ -49,7 +48,7 @@ def breaks(found: pd.DataFrame, savings: pd.DataFrame, billed: pd.DataFrame) -> 
         else:
             words += f"The main cause is that {value_label('cause', cause).lower()}."
         if compactions := (found["preceded_by"] == "a compaction").sum():
-            words += f" A compaction of the history came just before {count(compactions, 'break')}."
+            words += f" Of all the breaks, {compactions:,} came just after a compaction."
     elif counted and not billed[["cache_read", "cache_write"]].sum().any():
         words = (
             "**The prompt cache was never used** in the {counted:#call} with cache counts. "
