@@ -51,9 +51,7 @@ def history(everything: pa.Table, earlier: list[Path]) -> History:
     old, was, new = _missing(live, earlier, problems)
     if not len(old):
         return History(now, now, old, proof, old, 0, [])
-    # Pair each old row with at most one new row that has the same time, model and counts.
-    keys = ["file", *_CALL]
-    pairs = _numbered(was, keys).merge(_numbered(new, keys), on=[*keys, "nth"])
+    pairs = _pairs(was, new)
     was["paired"] = was.index.isin(pairs["place_x"])
     new["paired"] = new.index.isin(pairs["place_y"])
     # Only their names keep two people's exports apart, so a row does not give way to one with none.
@@ -105,10 +103,6 @@ def _missing(
     staying = sources.intersection(live["source"].unique().to_pylist())
     is_new &= len(old) > 0  # with nothing to compare them to, no new rows are needed
     was, new = _comparable(old, staying), _comparable(live.filter(is_new), staying)
-    # A spreadsheet drops every time's seconds when it saves a table again.
-    has_seconds = (new["time"].dt.floor("min") != new["time"]).groupby(new["file"]).any()
-    saved_again = was["file"].isin(has_seconds.index[~has_seconds])
-    was["time"] = was["time"].mask(saved_again, was["time"].dt.floor("min"))
     was = was.drop_duplicates()  # a run that was killed may have left a row in both tables
     # A log that had lost its head may have shown unattributed usage for calls that it has again.
     restored = was["source"].isin(new["source"][new["session"].notna()]) & was["session"].isna()
@@ -139,6 +133,25 @@ def _comparable(rows: pa.Table, staying: set[str]) -> pd.DataFrame:
     frame["file"] = frame["source"].where(frame["source"].isin(staying) & ~is_call)
     of_a_period = (frame["requests"] != 1) | (frame["time"] == frame["time"].dt.floor("h"))
     return frame.assign(is_export=is_export, is_sum=is_export & of_a_period & frame["time"].notna())
+
+
+def _pairs(was: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """Each old row with at most one new row that has the same time, model and counts.
+
+    A spreadsheet drops the seconds when it saves a table, so a time with none fits its minute.
+    """
+    keys = ["file", *_CALL]
+
+    def by_minute(rows: pd.DataFrame, paired: pd.Series) -> pd.DataFrame:
+        rows = rows[rows["is_export"] & ~rows.index.isin(paired)]
+        minute = rows["time"].dt.floor("min")
+        return _numbered(rows.assign(time=minute, no_seconds=rows["time"] == minute), keys)
+
+    exact = _numbered(was, keys).merge(_numbered(new, keys), on=[*keys, "nth"])
+    near = by_minute(was, exact["place_x"]).merge(
+        by_minute(new, exact["place_y"]), on=[*keys, "nth"]
+    )
+    return pd.concat([exact, near[near["no_seconds_x"] | near["no_seconds_y"]]], ignore_index=True)
 
 
 def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[int, str]]:

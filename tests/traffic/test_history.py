@@ -380,3 +380,12 @@ def test_equal_calls_of_one_minute_stay_apart_if_both_files_have_seconds(tmp_pat
     text = "time,model,input_uncached,output\n2026-11-01 10:15:{},gpt-4o,1000,10\n"
     ingested(tmp_path, text.format("01"))
     assert len(ingested(tmp_path, text.format("41")).turns()) == 2
+
+
+def test_a_table_may_lose_its_seconds_grow_and_get_them_back(tmp_path):
+    def calls(*times):
+        rows = "".join(f"2026-11-01 {time},gpt-4o,1000,10\n" for time in times)
+        return len(ingested(tmp_path, f"time,model,input_uncached,output\n{rows}").turns())
+
+    states = [("10:15:42",), ("10:15", "11:00:07"), ("10:15:42", "11:00:07")]
+    assert [calls(*times) for times in states] == [1, 2, 2]
