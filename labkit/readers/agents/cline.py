@@ -82,15 +82,15 @@ def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
 
 def _task_call(entry: Json, task: str | None) -> Call | None:
     provider, kind = text_at(entry, "modelInfo.providerId"), entry.get("say")
-    model = text_at(entry, "modelInfo.modelId")
+    model, is_old_gemini = text_at(entry, "modelInfo.modelId"), False
     if kind in ("api_req_started", "api_req_finished", *_SUMS):
         if not isinstance(counts := loads(text_at(entry, "text") or ""), dict):
             raise ValueError(f"the text of `{kind}` is not a JSON object")
         in_prompt = _ROOS_MODEL.findall(text_at(counts, "request") or "")
-        model = model or (in_prompt[-1] if in_prompt else None)
-        # Roo counts cached tokens inside the input. Before it named the protocol, only for Gemini.
-        is_inside = "apiProtocol" in counts or bool(in_prompt and "gemini" in in_prompt[-1])
-        usage = _task_usage(counts, provider, is_inside=is_inside)
+        if in_prompt and not model:
+            model = in_prompt[-1]
+            is_old_gemini = "gemini" in model and "apiProtocol" not in counts
+        usage = _task_usage(counts, provider)
     elif charge := amount(dig(entry, "contextCondense", "cost")):
         usage = Usage(usd_reported=charge, unread="contextCondense.cost")
     else:
@@ -103,6 +103,10 @@ def _task_call(entry: Json, task: str | None) -> Call | None:
         session=task,
         started=moment(entry["ts"]),
     )
+    if (
+        is_old_gemini
+    ):  # Roo had its cached tokens inside the input. Stored tables hold the id above.
+        separate_cached(usage)
     if kind in _SUMS:
         call.kind, call.requests = UNLOGGED, None
     return call
@@ -175,9 +179,10 @@ def _usage(counts: Json, fields: UsageFields) -> Usage:
     return usage
 
 
-def _task_usage(counts: Json, provider: str | None, *, is_inside: bool) -> Usage:
+def _task_usage(counts: Json, provider: str | None) -> Usage:
     usage = _usage(counts, _TASK_USAGE)
-    if is_inside or provider in _CACHED_INSIDE:
+    # Roo, which names the protocol, counts cached tokens inside the input, but did not always.
+    if "apiProtocol" in counts or provider in _CACHED_INSIDE:
         return separate_cached(usage)
     could_hold = 0 < (usage.cache_read or 0) <= (usage.input_uncached or 0)
     if could_hold and provider not in _CACHED_APART and not usage.usd_reported:

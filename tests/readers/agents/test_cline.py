@@ -114,6 +114,7 @@ def roo(second, text, model="claude-sonnet-4-5", **counts):
 def test_roo_names_its_model_in_the_prompt_and_counts_geminis_cache_inside(model, new, load):
     turns = load([roo(1, "Hello", model, cacheReads=600)]).turns()
     assert turns[["model", "input_uncached"]].to_numpy().tolist() == [[model, new]]
+    assert turns["call_id"][0].endswith(":1600")  # as in tables that earlier releases stored
 
 
 def test_roos_commands_questions_and_subtasks_have_outcomes_within_one_task(load):
