@@ -98,8 +98,9 @@ class Table:
         with suppress(csv.Error):
             list(_reader(lines, self.separator, strict=True))
             return False
-        fitting = sum(len(self._cells(line)) == self._width for line in lines)
-        return 2 * fitting > len(lines) or (fitting > 0 and len(cells) < self._width)
+        widths = [len(self._cells(line)) for line in lines if line.strip()]
+        fitting = widths.count(self._width)
+        return 2 * fitting > len(widths) or (fitting > 0 and len(cells) < self._width)
 
     def _cells(self, line: str) -> list[str]:
         return next(_reader([line], self.separator), [])

@@ -59,6 +59,8 @@ OWN = "project,model,input_uncached,output\n"
     [
         ("a,m,100,1\nb,m,200,2\nTotal,m,300,3\n", [100, 200]),
         ("a,m,100,1\na,n,200,2\na,Total,300,3\n", [100, 200]),
+        ("a,m,100,1\nb,m,200,2\nAll,Total,300,3\n", [100, 200]),
+        ("a,m,100,1\na,Total,100,1\n\nb,m,5,2\nb,Total,5,2\n", [100, 5]),
         ("a,sum,100,1\na,sum,100,1\nb,sum,200,2\n", [100, 100, 200]),
         ("a,m,100,1\nb,sum,100,1\n", [100, 100]),
         ("a,m,100,1\nb,m,200,2\n,,300,3\n", [100, 200]),
@@ -106,8 +108,9 @@ def test_a_stray_quote_costs_only_its_own_row(load):
 
 
 @pytest.mark.parametrize("notes", [('"left open', "b", "c"), ('"left open', "b", '"c"')])
-def test_a_stray_quote_in_the_last_column_hides_no_row(notes, load):
-    rows = "".join(f"m,{n},1,{note}\n" for n, note in enumerate(notes, 1))
+@pytest.mark.parametrize("end", ["\n", "\r\r\n"])
+def test_a_stray_quote_in_the_last_column_hides_no_row(end, notes, load):
+    rows = "".join(f"m,{n},1,{note}{end}" for n, note in enumerate(notes, 1))
     turns = load("model,input_uncached,output,note\n" + rows).turns()
     assert list(turns["input_uncached"]) == [1, 2, 3]
 
@@ -117,10 +120,11 @@ def test_a_quoted_cell_may_hold_lines_that_look_like_rows(load):
     assert list(traffic.turns()["input_uncached"]) == [1, 3] and traffic.problems.empty
 
 
-def test_two_exports_in_one_file_give_a_shared_day_once_with_its_later_counts(load):
+@pytest.mark.parametrize(("grown", "inputs"), [("110", [100, 150]), ("100", [110, 150])])
+def test_two_exports_in_one_file_give_a_shared_day_its_later_counts(grown, inputs, load):
     early = FILES["anthropic-export.csv"]
-    later = early.replace("110,0,0,90", "150,0,0,90")
-    assert list(load(early + later).turns()["input_uncached"]) == [100, 150]
+    later = early.replace(f",{grown},", ",150,")
+    assert sorted(load(early + later).turns()["input_uncached"]) == inputs
 
 
 def test_two_exports_in_one_file_that_share_no_row_both_count_and_may_be_copies(load):

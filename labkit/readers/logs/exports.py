@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import time
@@ -17,6 +16,7 @@ from labkit.readers.file import NOT_TRAFFIC, OWN_OUTPUT, File, Json, Refusal
 from labkit.readers.logged import logged
 from labkit.readers.logs import langfuse, litellm
 from labkit.readers.logs.cells import Cells, has
+from labkit.readers.logs.overlaps import Overlaps
 from labkit.readers.logs.totals import rows_checked
 from labkit.records import Call, LabkitError, Usage
 from labkit.records.resources import bundled, read_toml
@@ -144,7 +144,7 @@ def mapped(
     columns: Columns, vendor: str | None, file: File, rows: Iterable[Cells]
 ) -> Iterator[Call]:
     """The calls of a table's rows, given each field's column. `vendor` names a preset's export."""
-    ids = _Ids()
+    overlaps = Overlaps()
     named = {"total": "total_tokens", **columns}
     ignored = KnownFields("", columns.get("ignored", "" if vendor else _REPEATED))
 
@@ -160,43 +160,16 @@ def mapped(
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
             key += [usage.region, *group]
             digest = hashlib.sha256(str(key).encode()).hexdigest()[:24]
-            if not (call_id := ids.of(digest, row, usage)):
-                return
-            call.call_id = call_id
+            call.call_id = digest
         if call.reply.usage:
             call.reply.usage.add_unread(*row.unread(ignored))
         else:
             file.report_unread(row.unread(ignored))
         if call.reply.usage or (call.model and call.requests):  # else a day with no traffic
-            yield call
+            yield from overlaps.numbered(call, row) if "group" in columns else [call]
 
-    return file.each(calls, rows)
-
-
-class _Ids:
-    """Numbers the rows of an export that share a day and a group. A file may join several."""
-
-    def __init__(self) -> None:
-        self._rows: set[str] = set()
-        self._numbers: Counter[str] = Counter()
-        self._first_part: dict[str, int] = {}
-        self._same_account: set[int] = set()  # the parts that repeat a row of an earlier one
-
-    def of(self, digest: str, row: Cells, usage: Usage) -> str | None:
-        """None for a row that is repeated exactly."""
-        part = row.table.part if row.table else 0
-        if (whole := str(row.row)) in self._rows:
-            if usage.input:
-                self._same_account.add(part)
-            return None
-        self._rows.add(whole)
-        if self._first_part.setdefault(digest, part) != part:
-            if part in self._same_account:  # a later state of the same row
-                self._first_part[digest], self._numbers[digest] = part, 0
-            else:
-                usage.add_caveat("maybe_a_copy")
-        self._numbers[digest] += 1
-        return f"{digest}:{self._numbers[digest]}"
+    yield from file.each(calls, rows)
+    yield from overlaps.held_back()
 
 
 def _usage(row: Cells, columns: Columns) -> Usage:

@@ -17,11 +17,12 @@ def rows_checked(file: File, table: Table) -> Iterator[Cells]:
     """
     sums: Counter[str] = Counter()
     before_group: Counter[str] = Counter()  # the sums at the last row of totals
-    above = Cells({})
+    above, last = Cells({}), 0
     try:
         for line, row in table.rows(lambda *problem: file.problems.append(problem)):
-            if line - 1 in table.totals:
+            if table.totals and not table.totals.keys().isdisjoint(range(last, line)):
                 before_group = sums.copy()
+            last = line
             is_sum = _has_counts(table, row, sums) or (
                 before_group and _has_counts(table, row, sums - before_group)
             )
@@ -37,12 +38,13 @@ def rows_checked(file: File, table: Table) -> Iterator[Cells]:
 
 
 def _looks_like_a_total(table: Table, row: Row, above: Cells) -> bool:
-    """Its only new label is "Total". A spreadsheet's own sum of several rows has no label."""
-    labels = {name: str(cell) for name, cell in row.items() if not _is_number(table, row, name)}
-    if not labels:
-        return len(row) < len(above.row) and not _has_counts(table, row, above.counted)
-    new = [text for name, text in labels.items() if text != str(above.row.get(name))]
-    return len(new) == 1 and bool(says_total(new[0]))
+    """Any cell may say "Total". The sum of several rows may also say "Sum", or have no label."""
+    is_of_several = not _has_counts(table, row, above.counted)
+    for name, cell in row.items():
+        if says_total(word := str(cell)) and word != above.row.get(name):
+            return is_of_several or word.lower() != "sum"
+    is_bare = all(_is_number(table, row, name) for name in row)
+    return is_of_several and is_bare and len(row) < len(above.row)
 
 
 def _is_number(table: Table, row: Row, column: str) -> bool:
