@@ -34,7 +34,7 @@ class Piece(Struct, gc=False):
     server: str | None  # the MCP server of its tool
     text: str | None = None  # only when the words were asked for
     time: datetime | None = None  # likewise: when the log wrote it
-    folder: str | None = None  # where its command ran, if that is not the session's folder
+    folder: str | None = None  # where its command ran, if the call says
 
 
 def columns_of(records: Sequence[Struct], kind: type[Struct] = Piece) -> dict[str, list[Any]]:

@@ -77,8 +77,7 @@ _DENIED = re.compile(
 def describe(run: ToolRun, arguments: str, *, opencode: bool = False) -> None:
     """Give a run its detail and its MCP server. A script is named for the first tool it calls."""
     run.limit = _limit(run.name, arguments)
-    if runs_commands(run.name) and (folder := _FOLDER.search(arguments)):
-        run.folder = detail_of(loads(folder[1]))
+    run.folder = _folder(run.name, arguments)
     if patch := files_of_patch(run.name, arguments):
         run.name, run.detail = "apply_patch", detail_of(patch[0][0])
         return
@@ -133,6 +132,14 @@ def _limit(tool: str, arguments: str) -> float | None:
         return None
     stated = [int(milliseconds) / 1000 for milliseconds in _TIMEOUT.findall(arguments)]
     return 10 + max([120 if tool == "Bash" else 30, *stated])  # stopping a command takes a moment
+
+
+def _folder(tool: str, arguments: str) -> str | None:
+    """Where a command runs. In a script, the first folder is its own only if every call has one."""
+    if "patch" in tool or not (runs_commands(tool) and (folders := _FOLDER.findall(arguments))):
+        return None
+    calls = len(_SCRIPT_CALL.findall(arguments)) if tool in SCRIPTS else 1
+    return detail_of(loads(folders[0])) if len(folders) >= calls else None
 
 
 def _subject(arguments: str) -> Any:

@@ -23,14 +23,14 @@ _SHOWS_A_FILE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _WRITES_A_FILE = re.compile(
-    r"cat (?:<<\S+ >>? ?|>>? ?(?=\S+ <<))(?P<path>[^\s|;&<>*$]++).*", re.DOTALL
+    r"""cat (?:<<\S+ >>? ?|>>? ?(?=\S+ <<))(?P<path>[^\s|;&<>*$'"]+)\s.*""", re.DOTALL
 )
 
 
 def files_of(pieces: pd.DataFrame, folders: pd.Series, projects: pd.Series) -> pd.Series:
     """Each piece's file with its path in full, so that it is one row however a log spells it.
 
-    `folders` are where their commands ran, if not in the sessions' own, which are `projects`.
+    `folders` are where their commands ran, if known, and `projects` are their sessions' folders.
     """
     files = _as_named(pieces).dropna()
     places = (each[files.index].fillna("").tolist() for each in (folders, projects))

@@ -22,6 +22,7 @@ from labkit.analysis.context.files import files_of
         ("shell_command", "Get-Content a.py,b.py", None),
         ("Bash", "cat > a.py <<'EOF'\nprint(1)\nEOF", "/shop/a.py"),
         ("Bash", "cat <<EOF >> a.py\nprint(1)\nEOF", "/shop/a.py"),
+        ("Bash", "cat > out/$NAME.txt <<EOF\nx", None),
         ("Bash", "cat a.py b.py", None),
         ("Bash", "cat a.py | head -5 b.py", None),
         ("Bash", "cat a.py | python", None),

@@ -211,3 +211,9 @@ def test_web_searches_have_their_fee_and_are_no_starting_prompt(load):
     assert list(billed(traffic)["usd_tools"].fillna(0)) == pytest.approx([0.02, 0])
     unseen = labkit.context_costs(traffic).query("kind == 'unseen'")
     assert unseen["name"].iloc[0] == "web searches that the provider ran"
+
+
+def test_a_scripts_later_command_does_not_move_the_file_of_its_first(load):
+    text = 'tools.exec_command({cmd: "cat a.py"}); tools.exec_command({cmd: "ls", workdir: "/x"})'
+    pieces = labkit.context_costs(load(lines(*HEAD, *script(1, "a", text, DONE), *COUNTS)))
+    assert set(pieces["file"].dropna()) == {"/p/a.py"}
