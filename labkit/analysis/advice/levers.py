@@ -158,7 +158,7 @@ def _caching(case: AgentCalls) -> Iterator[Proposal]:
     facts, causes = case.cached.facts[case.mine], case.breaks["cause"]
     marking = facts[facts["usable"] & ~facts["automatic"]]
     is_cached = marking["read"].sum() >= MOSTLY_CACHED * marking["input"].sum()
-    is_idle = marking["measured"].all() and not (marking["read"] + marking["write"]).any()
+    is_unused = marking["measured"].all() and not (marking["read"] + marking["write"]).any()
     hourly = case.billed["cache_write_1h"][case.mine]
     # Whether five minutes would do is known only where the source shows the time between turns.
     gaps = facts.loc[facts["continues"], "idle"]
@@ -169,7 +169,7 @@ def _caching(case: AgentCalls) -> Iterator[Proposal]:
         "paused": _pauses(case),
         "hourly": hourly,
         "uncached": [] if is_cached else marking.index,
-        "never cached": marking.index if is_idle and len(marking) >= ENOUGH_CALLS else [],
+        "never cached": marking.index if is_unused and len(marking) >= ENOUGH_CALLS else [],
     }
     for name, lever in catalogue().levers.items():
         for what_if, setting in product(lever.what_ifs, case.settings(name)):
@@ -214,6 +214,8 @@ def _broken_days(case: AgentCalls) -> Iterator[Proposal]:
     broken = missed.index[(missed >= ENOUGH_CALLS) & (missed > due[missed.index] / 2)]
     for setting in case.settings("broken_cache") if len(broken) else ():
         words = {"first": broken.min(), "due": due[broken].sum()}
+        worked = case.cached.facts["read"][case.mine & (days < broken.min())].any()
+        words["fault"] = "stopped working" if worked else "was not working"
         hits = lost[days[lost.index].isin(broken)].round()
         yield Proposal("broken_cache", setting, words, hits.index, hits=hits)
 

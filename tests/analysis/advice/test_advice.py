@@ -247,6 +247,8 @@ def test_a_cache_that_stopped_working_is_advised_with_its_date(tmp_path):
     row = advice(tmp_path, as_model=MODEL).loc["broken_cache"]
     assert row["usd_saved"] == millionths(63_000 * (2.5 - 0.1)) and row["usd_low_cash"] == 0
     assert "since 2026-12-14" in row["change"] and "6 calls out of 6" in row["why"]
+    assert "stopped working" in row["why"]
+    assert "was not working" in advice(path, as_model=MODEL).loc["broken_cache", "why"]
 
 
 def test_every_model_in_the_bill_is_considered(tmp_path):
