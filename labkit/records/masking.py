@@ -26,7 +26,7 @@ _KEY = re.compile(
       | (?: mcp__ [-\w]{1,80}? __
           | (?: [A-Za-z0-9]{0,40}+[-_] ){1,16}?
             (?= sk-(?:ant|proj|svcacct|or-v1)- | [sr]k_live_ | github_pat_ )
-        ) (?= [-\w]{0,80}? (?: \d[A-Z] | [A-Z]\d | [0-9a-f]{32} ) )  # it looks random
+        ) (?= [-\w]{0,80}? (?: \d[A-Z] | [A-Z][A-Z\d] | [0-9a-f]{32} ) )  # it looks random
     )
     (?: (?: sk-(?=(?:ant|proj|svcacct|admin|or-v1)-)              # Anthropic, OpenAI, OpenRouter
           | sk-(?=[-\w]{22}(?![-\w]))(?=[-\w]*?[A-Z])               # LiteLLM
