@@ -63,11 +63,11 @@ def _whole_replies(file: File, protocol: Protocol) -> Iterator[bytes] | None:
     """The replies of a program that saved one a line, or None for the events of one stream."""
     first_two = [bytes_of(record) or b"" for record in islice(file.sample(), 2)]
     replies = [assemble(piece, protocol_of_body(piece) or protocol) for piece in first_two]
-    # A lone reply is read by its line too if there are other lines, so that those are reported.
-    has_lines = file.documents is None and b"\n" in file.head.strip() and not is_stream(file.head)
+    # A lone reply is read by its line too if other records are damaged, so that they are reported.
+    has_lines = file.documents is None and b"\n{" in file.head.strip()
     if len(replies) < (1 if has_lines else 2) or any(reply.streamed for reply in replies):
         return None
-    if protocol == "gemini" and replies[0].id == replies[-1].id:
+    if protocol == "gemini" and replies[1:] and replies[0].id == replies[1].id:
         return None  # older Gemini streams put a finish reason on every chunk
     return (bytes_of(record) or b"" for record in file.records())
 
