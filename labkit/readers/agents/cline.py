@@ -103,9 +103,8 @@ def _task_call(entry: Json, task: str | None) -> Call | None:
         session=task,
         started=moment(entry["ts"]),
     )
-    if (
-        is_old_gemini
-    ):  # Roo had its cached tokens inside the input. Stored tables hold the id above.
+    # Roo had these cached tokens inside the input. The id stays the one that stored tables hold.
+    if is_old_gemini:
         separate_cached(usage)
     if kind in _SUMS:
         call.kind, call.requests = UNLOGGED, None
