@@ -26,10 +26,10 @@ OWN_JSON_KEYS = {"input_schema", "inputSchema", "parameters", "input", "args", "
 _THOUGHT_TYPES = ("reasoning", "thinking", "redacted_thinking", "thought")
 _READABLE = (dict, list, str)
 
-_PARTS = read_toml(bundled("data", "prompt-parts.toml"))
-_UNREAD_KEYS, _MEDIA = set(_PARTS["unread_keys"]), set(_PARTS["media"])
+PROMPT_PARTS = read_toml(bundled("data", "prompt-parts.toml"))
+_UNREAD_KEYS, _MEDIA = set(PROMPT_PARTS["unread_keys"]), set(PROMPT_PARTS["media"])
 _OPENINGS = {
-    kind: re.compile(rf"\s*({'|'.join(each)})") for kind, each in _PARTS["openings"].items()
+    kind: re.compile(rf"\s*({'|'.join(each)})") for kind, each in PROMPT_PARTS["openings"].items()
 }
 
 

@@ -25,8 +25,9 @@ def _first_by_weekday(text: str) -> str | None:
     """In "Mon 11/02/2026" only one of the two readings is a Monday."""
     from dateutil import parser
 
-    weekday = parser.parserinfo().weekday(text[:3])
-    if weekday is None or not (found := day_and_month(text)):
+    if not (text[:3].isalpha() and (found := day_and_month(text))):
+        return None
+    if (weekday := parser.parserinfo().weekday(text[:3])) is None:
         return None
     date = text[found.start(1) :]
     fitting = [

@@ -15,16 +15,15 @@ from labkit.readers.agents.transcript import (
     asking,
     request_in,
 )
-from labkit.readers.blocks import as_injected, content_of, kind_of_user_text
+from labkit.readers.blocks import PROMPT_PARTS, as_injected, content_of, kind_of_user_text
 from labkit.readers.fields import objects_at, text_at, value_at
 from labkit.readers.tools import CLEARED, outcome_of
 from labkit.records.block import Block
 from labkit.records.jsontext import Json, dig, loads, objects, string
-from labkit.records.resources import bundled, read_toml
 
 _NOT_TYPED = (*LOCAL_OUTPUT, *INTERRUPTIONS, "<bash-std")  # of what a person did, and did not type
 _MEDIA = ("image", "document")
-_ATTACHMENTS = read_toml(bundled("data", "prompt-parts.toml"))["claude_attachments"]
+_ATTACHMENTS = PROMPT_PARTS["claude_attachments"]
 _HOOKS_THAT_SPEAK = ("SessionStart", "UserPromptSubmit")  # others' output is only for the person
 _ToolData = dict[str, Raw] | str | list[Any] | float | bool | None
 
@@ -104,7 +103,7 @@ class History(Struct):
         is_human = dig(line.origin, "kind") == "human" and not line.isMeta
         if is_human and not (request and request.asked) and not text.startswith(_NOT_TYPED):
             request = asking(text)  # it only looks like the agent's own
-        if request and not (request.asked and _is_added_by_agent(line)):
+        if request and not (request.asked and _is_added_by_agent(line.isMeta, line.origin)):
             request.cause = request.cause or self.spawner or line.parent_tool_use_id
             self.interrupted, self.spawner = [transcript.line.request], None
             transcript.start(request)
@@ -145,7 +144,7 @@ def _attached(attachment: Json, rendered: Any) -> Block | None:
 
 def _is_typed(queued: Json) -> bool:
     """Whether a message that came while the agent worked is a person's, and no job's notice."""
-    is_own = queued.get("isMeta") or dig(queued, "origin", "kind") not in (None, "human")
+    is_own = _is_added_by_agent(queued.get("isMeta"), queued.get("origin"))
     return not is_own and kind_of_user_text(content_of(queued.get("prompt"))[0]) == "user"
 
 
@@ -180,15 +179,15 @@ def _user_block(line: TextLine, block: Content) -> Block:
     text = _text(block.text)
     kind = "summary" if line.isCompactSummary else kind_of_user_text(text)
     said = Block(kind, text, media=int(block.type in _MEDIA))
-    return as_injected(said) if _is_added_by_agent(line) else said
+    return as_injected(said) if _is_added_by_agent(line.isMeta, line.origin) else said
 
 
 def _text(raw: Raw) -> str:
     return (raw and string(loads(bytes(raw)))) or ""
 
 
-def _is_added_by_agent(line: TextLine) -> bool:
-    return bool(line.isMeta) or dig(line.origin, "kind") not in (None, "human")
+def _is_added_by_agent(is_meta: Any, origin: Any) -> bool:
+    return bool(is_meta) or dig(origin, "kind") not in (None, "human")
 
 
 def _may_open(line: TextLine) -> bool:

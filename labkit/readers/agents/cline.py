@@ -86,8 +86,7 @@ def _task_call(entry: Json, task: str | None) -> Call | None:
     if kind in ("api_req_started", "api_req_finished", *_SUMS):
         if not isinstance(counts := loads(text_at(entry, "text") or ""), dict):
             raise ValueError(f"the text of `{kind}` is not a JSON object")
-        in_prompt = _ROOS_MODEL.findall(text_at(counts, "request") or "")
-        if in_prompt and not model:
+        if not model and (in_prompt := _ROOS_MODEL.findall(text_at(counts, "request") or "")):
             model = in_prompt[-1]
             is_old_gemini = "gemini" in model and "apiProtocol" not in counts
         usage = _task_usage(counts, provider)

@@ -159,8 +159,7 @@ def mapped(
             usage = call.reply.usage or Usage()
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
             key += [usage.region, *group]
-            digest = hashlib.sha256(str(key).encode()).hexdigest()[:24]
-            call.call_id = digest
+            call.call_id = hashlib.sha256(str(key).encode()).hexdigest()[:24]
         if call.reply.usage:
             call.reply.usage.add_unread(*row.unread(ignored))
         else:
