@@ -19,8 +19,9 @@ from labkit.records.block import MESSAGE_KEYS
 from labkit.records.guard import own, quoted
 from labkit.records.jsontext import Json, dig, dumps
 from labkit.records.labels import value_label
-from labkit.traffic import generations, turns_of
+from labkit.traffic import turns_of
 from labkit.traffic.loading import recorded_calls
+from labkit.traffic.table import generations
 from labkit.traffic.threads.table import prompt_sizes
 
 Obstacle = tuple[str, str, str]  # its outcome, path and detail

@@ -9,6 +9,7 @@ from labkit.records.card import card
 
 INPUTS = ["input_uncached", "cache_read", "cache_write"]  # together, the whole prompt
 COUNTS = (*INPUTS, "output", "reasoning")
+UNCOUNTED = "placeholder_output|output_in_remainder"  # caveats of calls with no output count
 
 
 class Usage(Struct, gc=False, kw_only=True, omit_defaults=True, repr_omit_defaults=True):

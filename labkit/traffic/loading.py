@@ -101,16 +101,6 @@ def turns_of(calls: Iterable[Call] | pd.DataFrame) -> pd.DataFrame:
     return table.frame(deduplicate.without_repeats(table.from_calls(calls_of(calls))))
 
 
-def generations(turns: pd.DataFrame) -> pd.DataFrame:
-    """The rows of generation calls, without embeddings, images and the other kinds."""
-    return turns[turns["kind"].fillna("generation") == "generation"] if "kind" in turns else turns
-
-
-def models_of(turns: pd.DataFrame) -> pd.Series:
-    """The model that answered, or else the one asked for, or else ""."""
-    return turns["model"].astype("str").fillna(turns["requested_model"].astype("str")).fillna("")
-
-
 def recorded_calls(traffic: Iterable[Call]) -> Iterator[Call]:
     """The calls that have their request or response. Logs that hold neither are not read again."""
     if isinstance(traffic, Traffic):

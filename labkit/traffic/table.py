@@ -120,6 +120,16 @@ def frame(rows: pa.Table) -> pd.DataFrame:
     return turns.assign(**{name: rows[name].to_numpy() for name in _PLAIN})
 
 
+def generations(turns: pd.DataFrame) -> pd.DataFrame:
+    """The rows of generation calls, without embeddings, images and the other kinds."""
+    return turns[turns["kind"].fillna("generation") == "generation"] if "kind" in turns else turns
+
+
+def models_of(turns: pd.DataFrame) -> pd.Series:
+    """The model that answered, or else the one asked for, or else ""."""
+    return turns["model"].astype("str").fillna(turns["requested_model"].astype("str")).fillna("")
+
+
 def picked(rows: pa.Table, names: list[str], wanted: Any = None) -> pd.DataFrame:
     """Some columns of the `wanted` rows, by their places. `prompt` is the sum of the inputs."""
     part = rows.select([name for name in names if name != "prompt"])

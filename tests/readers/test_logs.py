@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 from readers.logs import COUNTS, CSV_FILES, FILES, JSON_FILES, TOTALS, lines
 
 import labkit
-from labkit.traffic import generations
+from labkit.traffic.table import generations
 
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -24,7 +24,7 @@ from labkit.billing.snapshots import Snapshot
 from labkit.records.guard import named
 from labkit.records.usage import whole_input
 from labkit.records.words import count, dollars, duration, listing
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 
 CAPS = (1000, 2000, 5000, 10_000)  # tokens
 LEFT_WHOLE = 0.75  # of the results, so that a cap takes only from the large ones

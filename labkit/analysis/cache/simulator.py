@@ -28,7 +28,7 @@ from labkit.records.usage import INPUTS, hit_rate
 from labkit.records.words import count
 from labkit.traffic.cache import is_frozen
 from labkit.traffic.derived import remembered
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 from labkit.traffic.threads.table import Calls
 
 # How far the counts of two vendors may differ for the same text.

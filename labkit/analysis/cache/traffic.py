@@ -39,7 +39,7 @@ from labkit.analysis.cache.rules import Rules, rules_for
 from labkit.assemblers.usage import count
 from labkit.records.jsontext import dig, string
 from labkit.traffic.derived import remembered
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 from labkit.traffic.threads.prompts import Blocks, Prompt, stable_system_hash
 from labkit.traffic.threads.table import (
     Calls,
@@ -144,13 +144,14 @@ def _prepared(traffic: Calls) -> CacheTraffic:
     size = prompt_sizes(turns).fillna(0)
     caches, answered = reports_cache(turns), was_answered(turns)
     parent = table["previous"].fillna(table["opens_like"]).fillna(-1).astype(int)
+    is_sent = turns.index.isin(threads.prompts)
     # A call with neither counts nor a request, such as an aborted one, shows nothing of the cache.
-    is_blank = ((size == 0) & ~turns.index.isin(threads.prompts)).to_numpy(bool)
+    is_blank = (size == 0).to_numpy(bool) & ~is_sent
     stand_in = lineage(np.where(is_blank, parent, -1))[0]
-    parent = parent.mask(parent >= 0, pd.Series(stand_in[parent], parent.index))
+    parent = parent.mask(parent >= 0, stand_in[parent])
     facts = rules_table(turns["provider"], models_of(turns)).assign(
         usable=table["turn"].notna() & answered & (size > 0),
-        has_request=answered & turns.index.isin(threads.prompts),
+        has_request=answered & is_sent,
         measured=turns["cache_read"].notna() | (caches & turns["input"].notna()),
         reports_writes=turns["cache_write"].notna(),
         caches=caches,

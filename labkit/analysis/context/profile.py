@@ -8,9 +8,10 @@ import pandas as pd
 from labkit.analysis.context.content import Flags, Ints, gather
 from labkit.analysis.context.layout import Layout, carried, known, lay_out, zone_sizes
 from labkit.analysis.context.sizes import blank, with_replies_sized
+from labkit.records.usage import UNCOUNTED
 from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 from labkit.traffic.threads.table import THREADED, Calls, thread_calls
 
 START = "the agent's starting prompt"
@@ -60,7 +61,7 @@ def _profile(traffic: Calls) -> Profile:
     content = gather(traffic, threads, counted=single & zones.any(axis=0))
 
     output, reasoning = known(turns, "output"), known(turns, "reasoning")
-    placeholder = turns["caveats"].str.contains("placeholder|in_remainder", na=False).to_numpy(bool)
+    placeholder = turns["caveats"].str.contains(UNCOUNTED, na=False).to_numpy(bool)
     pieces = with_replies_sized(content.pieces, output * single, reasoning * single, placeholder)
     unseen = blank(turns.index, "unseen", produced=False)
     unseen = unseen.assign(share=0.0, name=pd.Series(START, unseen.index[content.starts], "str"))

@@ -12,7 +12,7 @@ from labkit.analysis.cache.rules import cache_rules
 from labkit.analysis.cache.traffic import cache_traffic, rules_table
 from labkit.records.jsontext import dig
 from labkit.records.usage import hit_rate
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 from labkit.traffic.threads.prompts import Prompt, tokens_in
 from labkit.traffic.threads.table import Threads
 

@@ -24,7 +24,8 @@ from labkit.records import Call, guard
 from labkit.records.call import FOR_ANOTHER, REPLAYED
 from labkit.records.credentials import masked
 from labkit.records.jsontext import Json, mend
-from labkit.traffic import calls_of, generations, load, turns_of
+from labkit.traffic import calls_of, load, turns_of
+from labkit.traffic.table import generations
 from labkit.traffic.threads.by_requests import Linker
 from labkit.traffic.threads.prompts import PromptReader, block_keys
 from labkit.traffic.threads.table import thread_calls

@@ -21,7 +21,7 @@ from labkit.records.guard import named, revealed
 from labkit.records.labels import value_label
 from labkit.records.resources import bundled, read_toml
 from labkit.records.words import count, dollars, listing
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 
 MINOR = 0.01  # a note that moves the total by a smaller share, and asks for nothing, is folded
 STALE = timedelta(days=60)  # calls that are this much later than the prices may have other rates

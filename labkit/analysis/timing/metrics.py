@@ -7,12 +7,12 @@ import pandas as pd
 
 from labkit.billing.bills import Calls
 from labkit.records import Call, LabkitError
-from labkit.records.usage import whole_input
-from labkit.traffic import calls_of, generations, turns_of
+from labkit.records.usage import UNCOUNTED, whole_input
+from labkit.traffic import calls_of, turns_of
+from labkit.traffic.table import generations
 from labkit.traffic.timings import output_frames
 
 METRICS = ["ttfb", "ttft", "first_text", "first_tool_call", "duration", "max_gap"]
-UNCOUNTED = "placeholder_output|output_in_remainder"  # caveats of calls with no output count
 _OPTIONAL = ["last_token", "first_tokens", "thinking_time", "reasoning", "backend", "caveats"]
 _SHOWN = [*METRICS, "itl", "output_rate"]
 # Turns are compared only with turns that agree in these, so constructed times stay apart.

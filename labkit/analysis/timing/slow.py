@@ -4,8 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from labkit.analysis.timing.metrics import ALIKE, UNCOUNTED, resistant_line, timed_turns
+from labkit.analysis.timing.metrics import ALIKE, resistant_line, timed_turns
 from labkit.billing.bills import Calls
+from labkit.records.usage import UNCOUNTED
 from labkit.records.words import duration
 from labkit.traffic.derived import remembered
 

@@ -19,6 +19,7 @@ from labkit.records.call import UNLOGGED
 from labkit.records.card import printable
 from labkit.records.jsontext import dumps, loads
 from labkit.records.labels import value_label
+from labkit.records.usage import UNCOUNTED
 from labkit.records.words import count, dollars, duration, percent, project_name, rounded
 
 _PLACE = ["source", "exchange"]
@@ -91,7 +92,7 @@ class Step:
         if call.input:
             cached = f" ({percent(call.hit_rate)} cached)" if call.hit_rate is not None else ""
             facts.append(f"{rounded(call.input)} tokens in{cached}")
-        if call.output and not re.search("placeholder|in_remainder", call.caveats or ""):
+        if call.output and not re.search(UNCOUNTED, call.caveats or ""):
             reasoning = f" ({rounded(call.reasoning)} reasoning)" if call.reasoning else ""
             facts.append(f"{rounded(call.output)} out{reasoning}")
         return [*facts, cost_of(call.usd)]

@@ -25,7 +25,7 @@ from labkit.records import Call
 from labkit.records.usage import INPUTS, hit_rate, whole_input
 from labkit.traffic import Traffic, calls_of, transcripts, turns_of
 from labkit.traffic.derived import remembered
-from labkit.traffic.loading import models_of
+from labkit.traffic.table import models_of
 from labkit.traffic.threads.attempts import Retries
 from labkit.traffic.threads.by_counts import previous_by_counts
 from labkit.traffic.threads.by_requests import Linker
