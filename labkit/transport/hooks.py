@@ -1,12 +1,16 @@
 """Record the calls of this process, by hooking the transports of httpx and httpx2."""
 
+import hashlib
 import importlib
+import multiprocessing
+import os
 import sys
 import threading
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -43,7 +47,7 @@ def record(
         path: The recording to append to. Keys are masked in it, and only you can read it.
         label: A label for every call, which `labkit bill --by label` groups by.
         session: A name for the run that the calls belong to. By default it is that of the block
-            around this one. All the calls in a file that have none are one run.
+            around this one, or else each run of your program is one session of the file.
     """
     block = _Block(path, label=label)
     with _lock:
@@ -56,7 +60,8 @@ def record(
         # A thread inherits no context, so its block is taken to be inside the main thread's.
         around = [other for other in _open if other.in_main_thread and not block.in_main_thread]
         around = _own_blocks() or around
-        block.session = session or (around[-1].session if around else None)
+        block.named = session or (around[-1].named if around else None)
+        block.session = block.named or _session_of_this_run(block.file)
         _entered.set((*around, block))
         _open.append(block)
     try:
@@ -73,10 +78,18 @@ def record(
     block.warn_if_empty(_ADVICE, stacklevel=3)
 
 
+def _session_of_this_run(file: Path) -> str:
+    """A name that a program's blocks share, and that differs in its next run or its other files."""
+    # Python makes this value anew for each program, and hands it on to the workers of its pools.
+    program = multiprocessing.current_process().authkey
+    return f"{file.stem}-{hashlib.sha256(program + os.fsencode(file)).hexdigest()[:8]}"
+
+
 class _Block(Capture):
     """One `with record(...)`."""
 
     only_models = True
+    named: str | None  # the session, if this block or one around it was given one
 
     def __init__(self, path: StrPath, **names: Any) -> None:
         super().__init__(path, **names)

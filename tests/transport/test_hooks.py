@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import json
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -256,7 +258,38 @@ def test_a_block_has_the_session_of_the_one_around_it(out, web):
         for session in ("first", None):
             with labkit.record(out, session=session), labkit.record(out, label="inner"):
                 web.post(server.url + CHAT, json=ASK)
-    assert [call.session for call in labkit.load(out)] == ["first", None]
+    first, second = (call.session for call in labkit.load(out))
+    assert first == "first" != second
+
+
+WORKERS = """
+import multiprocessing, sys
+import httpx, labkit
+
+def ask(path):
+    with labkit.record(path):
+        httpx.post(sys.argv[1], json={"model": "m", "messages": []}, trust_env=False)
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.map(ask, ["run.jsonl"])
+    ask("run.jsonl")
+    ask("other.jsonl")
+"""
+
+
+def test_each_run_of_a_program_is_one_session_of_each_file(tmp_path):
+    (tmp_path / "program.py").write_text(WORKERS)
+    with upstream() as server:
+        for _ in range(2):
+            command = [sys.executable, "program.py", server.url + CHAT]
+            subprocess.run(command, cwd=tmp_path, check=True)
+    run, other = (
+        [call.session for call in labkit.load(tmp_path / name)]
+        for name in ("run.jsonl", "other.jsonl")
+    )
+    assert run[0] == run[1] != run[2] == run[3]
+    assert len({*run, *other}) == 4
 
 
 def test_a_call_in_two_recordings_is_billed_once(out, web):
