@@ -195,11 +195,21 @@ def _reply(call: Call, protocol: Protocol) -> Reply:
         by_client = call.ended in ("client_disconnect", "timeout")
         if dropped and (by_client or reply.error.kind == "billed_decode"):
             reply.finish, reply.error = "incomplete", failure(*dropped)
+        elif reply.error.kind == "truncated" and not reply.parts and _is_one_document(call):
+            reply.finish, reply.streamed = "error", False
+            reply.error = failure("billed_decode", "the body holds no reply")
         if (wait := retry_after(call.headers)) is not None:
             reply.error.retry_after = wait
         if forbids_retry(call.headers):
             reply.error.retryable = False
     return reply
+
+
+def _is_one_document(call: Call) -> bool:
+    """Whether the server finished sending a body that is no stream: one JSON object, or nothing."""
+    is_json = call.headers.get("content-type", "").startswith("application/json")
+    whole = not call.body or isinstance(loads(call.body), dict)
+    return is_json and whole and call.ended == "complete"
 
 
 def _polled_reply(call: Call) -> Reply:

@@ -209,3 +209,21 @@ def test_openais_shell_is_a_tool_call_where_the_client_runs_it(where, finish):
     reply = labkit.assemble(json.dumps(body).encode(), "responses")
     asked = [("shell_call", {"action": item["action"]})] if where == "local" else []
     assert (reply.finish, [(c.name, c.arguments) for c in reply.tool_calls]) == (finish, asked)
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "kind"),
+    [
+        (b"", "application/json", "billed_decode"),
+        (b'{"choices": []}', "application/json; charset=utf-8", "billed_decode"),
+        (b"", "text/event-stream", "truncated"),
+        (b'data: {"choices": []}\n\n', "application/json", "truncated"),
+    ],
+)
+def test_a_whole_body_with_no_reply_is_no_cut_stream(body, content_type, kind):
+    headers = {"content-type": content_type}
+    call = Call(
+        url="/v1/chat/completions", status=200, headers=headers, body=body, ended="complete"
+    )
+    assert interpret(call)
+    assert (call.reply.error.kind, call.reply.streamed) == (kind, kind == "truncated")
