@@ -83,7 +83,7 @@ def _print_advice(savings: pd.DataFrame, billed: pd.DataFrame, top: int | None) 
         for step in item.steps[:switches]:
             say(step, lead="   - " if len(item.steps) > 1 else "   ")
         if len(item.steps) > switches:
-            say(f"Add --top {len(item.steps)} to see them all.", lead="   ")
+            say(f"Add --top {max(len(item.steps), len(items))} to see them all.", lead="   ")
     closing = together_sentence(savings)
     if more := len(items) - len(shown):
         closing = f"Add --top {len(items)} to see {count(more, 'more change')}."

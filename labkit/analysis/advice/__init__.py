@@ -1,5 +1,6 @@
 """The changes that would have lowered the bill, largest first, and what they save together."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from labkit.records import guard
 from labkit.records.words import count, dollars, listing
 from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
-from labkit.traffic.period import Period, local_times
+from labkit.traffic.period import Period, local_times, zone
 from labkit.traffic.threads.table import Calls
 from labkit.traffic.transcripts import logged
 
@@ -44,15 +45,17 @@ def savings(
     Each change is priced alone, so the rows do not add up. The last row, whose `lever` is
     "together", prices them all as one run in `usd_together`.
     """
+    period = traffic.period if isinstance(traffic, Traffic) else Period()
+    if period.until and period.until > datetime.now(zone(period.tz)).date():
+        period = period._replace(until=None)  # days that are yet to come would slow the pace
     # Names in the sentences are aliases for as long as a redactor is at work.
-    key = load_snapshot(snapshot), as_model, guard.redactor
+    key = load_snapshot(snapshot), as_model, period, guard.redactor
     return remembered(traffic, _savings, *key, keep=None if guard.redactor else pd.DataFrame).copy()
 
 
 def _savings(
-    traffic: Calls, snapshot: Snapshot, as_model: str | None, _redactor: object
+    traffic: Calls, snapshot: Snapshot, as_model: str | None, period: Period, _redactor: object
 ) -> pd.DataFrame:
-    period = traffic.period if isinstance(traffic, Traffic) else Period()
     cached = cache_traffic(traffic)
     billed = bill(cached.turns, snapshot=snapshot, as_model=as_model)
     agents = _agents(traffic, billed)
@@ -60,8 +63,11 @@ def _savings(
     for agent in agents[billed["usd"] > 0].unique():
         profile = profile_of(traffic if isinstance(traffic, Traffic) else cached.threads)
         case = AgentCalls(agent, agents == agent, cached, profile, billed, snapshot, as_model)
-        chosen = _compatible(case)
-        rows += [_row(change, case) for change in chosen]
+        changes = list(candidates(case))
+        chosen = _compatible(case, changes)
+        # A change that may save nothing must not hide one that is sure to.
+        sure = _compatible(case, [c for c in changes if catalogue().levers[c.lever].range[0]])
+        rows += [_row(change, case) for change in changes if change in chosen + sure]
         alone += [case.saved(change).rename(change.lever) for change in chosen]
         together += case.saved(*chosen)
     rows.sort(key=lambda row: -row["usd_saved"])
@@ -81,9 +87,9 @@ def _agents(traffic: Calls, turns: pd.DataFrame) -> pd.Series:
     return agents.fillna(agents.groupby(turns["source"]).transform("first")).fillna("")
 
 
-def _compatible(case: AgentCalls) -> list[Proposal]:
+def _compatible(case: AgentCalls, changes: list[Proposal]) -> list[Proposal]:
     """The changes that are worth making, in their own order. Of two that conflict, the larger."""
-    found = {change: case.saved(change).sum() for change in candidates(case)}
+    found = {change: case.saved(change).sum() for change in changes}
     chosen, decided = [], set[str]()
     for change in sorted(found, key=lambda change: -found[change]):
         lever = catalogue().levers[change.lever]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from labkit.analysis.advice.case import AgentCalls, Proposal
 from labkit.analysis.advice.catalogue import Setting, catalogue
-from labkit.analysis.cache.counts import extra_calls, replaced, rescaled
+from labkit.analysis.cache.counts import extra_calls, recount, replaced, rescaled
 from labkit.analysis.cache.fit import misfit
 from labkit.analysis.cache.rules import rules_for
 from labkit.analysis.cache.traffic import parents_of
@@ -98,7 +98,7 @@ def _caps(case: AgentCalls) -> Iterator[Proposal]:
                 words = _names(list(largest), "tool") | {"cap": cap, "chars": 4 * cap, "again": ""}
                 if len(largest) > 2:
                     words["names"] = f"tools such as {named(largest[0], 'tool')}"
-                words |= {"over": len(over), "all": len(sizes)}
+                words |= {"over": len(over), "all": count(len(sizes), "result")}
                 change = Proposal("cap", setting, words, cut=1 - (setting.leaves or cap) / over)
                 if setting.asks_again:
                     gross = case.saved(change).sum()
@@ -106,8 +106,9 @@ def _caps(case: AgentCalls) -> Iterator[Proposal]:
                     change = replace(change, edit=again)
                     usd = gross - case.saved(change).sum()
                     words["again"] = (
-                        " Reading the rest of a cut result takes an extra call. "
-                        f"The {dollars(usd)} that this adds is already subtracted."
+                        f" The model must ask again after each cut, and the {dollars(usd)} for "
+                        "those calls is already subtracted. If it then reads all the rest, the "
+                        "limit costs more than it saves."
                     )
                 yield change
 
@@ -213,22 +214,28 @@ def _broken_days(case: AgentCalls) -> Iterator[Proposal]:
     missed = days[lost.index].value_counts()
     broken = missed.index[(missed >= ENOUGH_CALLS) & (missed > due[missed.index] / 2)]
     for setting in case.settings("broken_cache") if len(broken) else ():
-        words = {"first": broken.min(), "due": due[broken].sum()}
-        worked = case.cached.facts["read"][case.mine & (days < broken.min())].any()
-        words["fault"] = "stopped working" if worked else "was not working"
+        first, last = (f"{day:%Y-%m-%d}" for day in (broken.min(), broken.max()))
+        words = {"first": first, "due": due[broken].sum(), "kept": "has kept"}
+        words["when"] = f"since {first}"
+        worked = days[case.mine & (case.cached.facts["read"] > 0)].drop(lost.index, errors="ignore")
+        words["fault"] = "stopped working" if (worked < broken.min()).any() else "was not working"
+        if (worked > broken.max()).sum() >= ENOUGH_CALLS:  # it has recovered
+            words["kept"] = "kept"
+            words["when"] = f"on {first}" if first == last else f"between {first} and {last}"
         hits = lost[days[lost.index].isin(broken)].round()
         yield Proposal("broken_cache", setting, words, hits.index, hits=hits)
 
 
 def _one_model(case: AgentCalls) -> Iterator[Proposal]:
-    """Every turn on the model that its conversation began with: the cache kept, and its prices."""
+    """Every turn on its conversation's most expensive model, so that no answer gets worse."""
     switches = case.breaks[case.breaks["cause"] == "model"]
 
     def stay(run: pd.DataFrame) -> pd.DataFrame:
         rows = run[run["conversation"].isin(case.billed["conversation"][switches.index])]
         names = ["model", "requested_model", "provider", "priced_as"]
-        first = case.billed.sort_values("turn").groupby("conversation")[names].first()
-        return replaced(run, rows.drop(columns=names).join(first, on="conversation"))
+        calls = case.billed.assign(rate=case.billed["usd_output"] / case.billed["output"])
+        best = calls.sort_values("rate", ascending=False).groupby("conversation")[names].first()
+        return replaced(run, rows.drop(columns=names).join(best, on="conversation"))
 
     for setting in case.settings("one_model") if len(switches) else ():
         hits = switches["tokens_lost"].round().fillna(0)
@@ -293,10 +300,15 @@ def _routed(model: str) -> list[str]:
 def _move(snapshot: Snapshot, old: str, new: Entry, run: pd.DataFrame) -> pd.DataFrame:
     """Both sides are at today's rates, so that an old price cut is not taken for a saving."""
     rows = run[run["priced_as"] == old]
-    scale = rules_for(new.provider, new.id).tokeniser / rules_for(*old.split("/", 1)).tokeniser
-    moved, today = rescaled(rows, scale), partial(usd_of, snapshot=snapshot, on=snapshot.date)
-    usd = today(moved, as_model=f"{new.provider}/{new.id}")
+    was, now = rules_for(*old.split("/", 1)), rules_for(new.provider, new.id)
+    moved = rescaled(rows, now.tokeniser / was.tokeniser)
     prompt = whole_input(moved) / rows["requests"].astype(float)
+    if now.breakpoints and not was.breakpoints:  # only the new model charges for what it caches
+        written = moved["input_uncached"].mask(prompt < now.minimum, 0)
+        uncached = moved["input_uncached"] - written
+        moved = recount(moved, input_uncached=uncached, cache_write=written)
+    today = partial(usd_of, snapshot=snapshot, on=snapshot.date)
+    usd = today(moved, as_model=f"{new.provider}/{new.id}")
     too_long = prompt > (new.context_window or float("inf"))
     ratio = (usd / today(rows)).mask(too_long)
     return run.assign(times=run["times"] * ratio.reindex(run.index).fillna(1))

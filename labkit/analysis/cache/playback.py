@@ -103,7 +103,19 @@ def plan(cached: CacheTraffic, what: WhatIf) -> pd.DataFrame:
     table["alive"] = ~(table["idle"] > life) | (facts["parent"] < 0)
     later, shorter = waits > parents_of(facts, waits), life < parents_of(facts, facts["lifetime"])
     table["lapsed"] = ~table["alive"] & (later | shorter)  # through the what-if
+    if what.lifetime:
+        # A first turn finds the starting prompt that an earlier conversation left in the cache.
+        gap = _seconds_since_a_like_call(cached)
+        outlasted = (gap > table["lifetime"]) & (gap <= facts["lifetime"])
+        table["lapsed"] |= outlasted & (facts["parent"] < 0)
     return table
+
+
+def _seconds_since_a_like_call(cached: CacheTraffic) -> pd.Series:
+    """Since the same person's last call to that model, by the same kind of agent."""
+    calls = cached.facts[["at", "model"]].join(cached.turns[["user", "agent_type"]])
+    alike = calls.sort_values("at").groupby(["model", "user", "agent_type"], dropna=False)
+    return alike["at"].diff().sort_index()
 
 
 @dataclass(slots=True)

@@ -288,7 +288,7 @@ def _without_requests(cached: CacheTraffic, steps: pd.DataFrame, what: WhatIf) -
     stored = stored.mask(fresh, steps["input"])
 
     switched = (steps["model"] != then["model"]) & (facts["model"] == was["model"])
-    cold = follows & (steps["lapsed"] | switched | (facts["turn"] == what.rebuild_at))
+    cold = steps["lapsed"] | (follows & (switched | (facts["turn"] == what.rebuild_at)))
     too_short = (steps["moved"] | fresh) & (steps["input"] < steps["minimum"])
     off = steps["without_breakpoints"] | too_short
     read = read.mask(cold | off | what.timestamp, 0)

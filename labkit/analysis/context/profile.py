@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from labkit.analysis.context.content import Flags, Ints, gather
+from labkit.analysis.context.content import Flags, Floats, Ints, gather
 from labkit.analysis.context.layout import Layout, carried, known, lay_out, zone_sizes
 from labkit.analysis.context.sizes import blank, with_replies_sized
-from labkit.records.usage import UNCOUNTED
+from labkit.records.usage import UNCOUNTED, whole_input
 from labkit.traffic import Traffic
 from labkit.traffic.derived import remembered
 from labkit.traffic.table import models_of
@@ -29,6 +29,7 @@ class Profile:
     order: Ints  # each row after its parent
     compacted: Flags
     aside: Flags
+    opening: Floats  # by row: its prompt's size, or the first one's if the period cuts that off
 
 
 def profile_of(traffic: Calls) -> Profile:
@@ -90,4 +91,16 @@ def _profile(traffic: Calls) -> Profile:
         content.order,
         compacted,
         aside,
+        np.where(content.starts, zones.sum(axis=0), _openings(traffic, turns)),
     )
+
+
+def _openings(traffic: Calls, turns: pd.DataFrame) -> Floats:
+    """The first call that a period keeps of a session may carry a long history already."""
+    size = whole_input(turns).fillna(0)
+    if isinstance(traffic, Traffic) and traffic.period.since:
+        every, keys = traffic._combined().turns, ["source", "session", "agent", "model"]
+        firsts = every[keys].assign(size=whole_input(every)).query("size > 0").drop_duplicates(keys)
+        first = turns[keys].merge(firsts, how="left")["size"]
+        size = size.clip(upper=first.where(~turns.duplicated(keys)))
+    return size.to_numpy(float)

@@ -94,7 +94,8 @@ def restarted(
     # A real compaction of a larger prompt is forestalled, and its turn grows as the one before.
     forestalled = profile.compacted & (prompt[profile.parent] > compact_at)
     size, parent = prompt.tolist(), profile.parent.tolist()
-    first, removed, age = list(size), [0.0] * len(size), [0] * len(size)
+    first = np.minimum(prompt, profile.opening).tolist()
+    removed, age = [0.0] * len(size), [0] * len(size)
     again, old, held = np.zeros(len(size), bool), np.zeros(len(size)), np.zeros(len(size))
     for row in profile.order[profile.parent[profile.order] >= 0].tolist():
         before = parent[row]

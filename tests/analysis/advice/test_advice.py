@@ -85,7 +85,7 @@ def test_a_capped_read_pays_for_the_turn_that_asks_again(tmp_path):
     # That turn reads the capped prompt, 10,000 + 500 + 500 + 1,100, and says 100 tokens.
     row = advice(log(tmp_path / "a", ONE_LARGE, tool="Read")).loc["cap"]
     assert row["usd_saved"] == millionths(19_500 * 2.7 - 12_100 * 0.1 - 100 * 10)
-    assert "The $0.0022 that this adds" in row["why"]
+    assert "the $0.0022 for those calls" in row["why"]
 
 
 def test_nothing_is_said_of_a_tool_that_no_setting_covers(tmp_path):
@@ -180,6 +180,9 @@ def test_a_months_saving_is_at_the_pace_of_the_period_that_was_asked_for(tmp_pat
     december = labkit.load(tmp_path).between(since="2026-12-01", until="2026-12-31")
     monthly = labkit.savings(december, as_model=MODEL)["usd_a_month"].iloc[-1]
     assert monthly == millionths(2 * 54_000 * 30 / 31)
+    unfinished = labkit.load(tmp_path).between(since="2026-12-01", until="2999-12-31")
+    monthly = labkit.savings(unfinished, as_model=MODEL)["usd_a_month"].iloc[-1]
+    assert monthly == millionths(2 * 54_000 * 30 / 8)
 
 
 def test_use_that_a_subscription_covers_is_not_money_saved():
@@ -236,19 +239,16 @@ def test_an_agents_core_tools_are_never_advised_away(tmp_path):
 
 def test_a_cache_that_stopped_working_is_advised_with_its_date(tmp_path):
     log(tmp_path / "a", [100] * 6)
-    path = log(tmp_path / "b", [100] * 6, day=13)
-    lines = [json.loads(line) for line in path.read_text().splitlines()]
-    for usage in (line["message"]["usage"] for line in lines if line["type"] == "assistant"):
-        size = usage["cache_read_input_tokens"] + usage.pop("cache_creation_input_tokens")
-        usage |= {"cache_read_input_tokens": 0, "cache_creation_input_tokens": size}
-        del usage["cache_creation"]
-    save(path, lines)
+    path = edited(log(tmp_path / "b", [100] * 6, day=13), lambda n, line: with_cached(line, 0))
     # Six turns wrote again the 10,000, 10,200 ... 11,000 tokens that they should have read.
     row = advice(tmp_path, as_model=MODEL).loc["broken_cache"]
     assert row["usd_saved"] == millionths(63_000 * (2.5 - 0.1)) and row["usd_low_cash"] == 0
     assert "since 2026-12-14" in row["change"] and "6 calls out of 6" in row["why"]
     assert "stopped working" in row["why"]
     assert "was not working" in advice(path, as_model=MODEL).loc["broken_cache", "why"]
+    log(tmp_path / "c", [100] * 6, day=14)
+    change = advice(tmp_path, as_model=MODEL).loc["broken_cache", "change"]
+    assert change.endswith("what kept prompts out of the cache on 2026-12-14.")
 
 
 def test_every_model_in_the_bill_is_considered(tmp_path):
@@ -406,3 +406,79 @@ def test_a_cache_that_an_agent_never_used_is_advised(tmp_path):
     row = advice(tmp_path).loc["unused_cache"]
     assert row["usd_saved"] > labkit.bill_total(labkit.load(path)).usd / 2
     assert row["usd_low_cash"] == 0
+
+
+def edited(path, edit):
+    """Let `edit(n, line)` change the line of each call in a log."""
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for n, line in enumerate(line for line in lines if line["type"] == "assistant"):
+        edit(n, line)
+    return save(path, lines)
+
+
+def with_cached(line, read, lifetime="5m"):
+    usage = line["message"]["usage"]
+    written = usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"] - read
+    usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    usage["cache_creation"] = {f"ephemeral_{lifetime}_input_tokens": written}
+
+
+@pytest.mark.parametrize(("minutes", "is_lost"), [(2, False), (20, True), (90, False)])
+def test_a_shorter_lifetime_loses_the_prompt_that_the_last_session_left(tmp_path, minutes, is_lost):
+    # After 90 minutes, something other than the first session kept that prompt in the cache.
+    log(tmp_path / "a", [100], hour=True)
+    later = log(tmp_path / "b", [100], hour=True, day=minutes / 1440)
+    edited(later, lambda n, line: n or with_cached(line, 9000, "1h"))
+    run = labkit.simulate_cache(labkit.load(tmp_path), lifetime="5m")
+    assert run["cache_read"].tolist() == [0, 10_000, 0 if is_lost else 9000, 10_000]
+    assert ("five_minutes" in advice(tmp_path, as_model=MODEL).index) != is_lost
+
+
+def test_history_from_before_the_period_can_be_compacted(tmp_path):
+    # Midnight falls before the prompt of 160,000 tokens, so the next call is compacted.
+    path = log(tmp_path / "a", STEADY, day=0.5 - 9.5 / 86_400)
+    today = labkit.load(path).between(since="2026-12-02")
+    run = labkit.simulate_context(today, compact_at=100_000)
+    prompts = run[["cache_read", "cache_write"]].sum(axis=1)
+    assert prompts.tolist() == [160_000, 10_000 + 4000 + 30_000, 74_000]
+
+
+def test_a_move_pays_for_the_cache_writes_of_the_new_model():
+    row = {"provider": "openai", "model": "gpt-5.4", "input": 8000, "cache_read": 0, "output": 3000}
+    traffic = labkit.load(pd.DataFrame([row] * 3), columns={name: name for name in row})
+    move = labkit.savings(traffic).set_index("lever").loc["newer"]
+    usd = labkit.cache_what_ifs(traffic, {"moved": {"model": move["change"].split()[-1][:-1]}})[
+        "usd"
+    ]
+    assert move["usd_saved"] == pytest.approx(usd["as it ran"] - usd["moved"])
+
+
+@pytest.mark.parametrize(
+    ("on_sonnet", "is_advised"), [(range(1, 9), False), ((0, 1, 2, 4, 5), True)]
+)
+def test_staying_on_one_model_is_no_move_to_the_cheaper_one(tmp_path, on_sonnet, is_advised):
+    def switch(n, line):
+        if n not in on_sonnet:
+            line["message"]["model"] = "claude-haiku-5-5"
+        if n and (n in on_sonnet) != (n - 1 in on_sonnet):
+            with_cached(line, 0)
+
+    path = edited(log(tmp_path / "a", [100] * 5), switch)
+    stayed = labkit.bill(labkit.load(log(tmp_path / "b", [100] * 5)))["usd"].sum()
+    saved = labkit.bill(labkit.load(path))["usd"].sum() - stayed
+    listed = advice(path)["usd_saved"].get("one_model", 0)
+    assert listed == pytest.approx(max(saved, 0)) and (listed > 0 or not is_advised)
+
+
+def test_a_ceiling_does_not_hide_a_saving_that_is_sure(tmp_path):
+    path = log(tmp_path / "a", [20_000] * 5)
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for n, line in enumerate(lines):  # a person writes every ten minutes
+        line["timestamp"] = (START + timedelta(minutes=n // 2 * 10, seconds=n)).isoformat()
+        if line["type"] == "assistant":
+            with_cached(line, 0)
+            line["message"]["content"] = [{"type": "text", "text": "Done."}]
+        else:
+            line["message"]["content"] = "word " * 20_000
+    table = advice(save(path, lines), as_model=MODEL)
+    assert table.loc["clear", "usd_saved"] > table.loc["hour", "usd_saved"] > 0
