@@ -44,7 +44,10 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     name = facts.get("event.name") or value_at(event, "eventName", "body.stringValue")
     name = str(name).rpartition(".")[2]
     usage = _USAGE[name].usage(facts, among_others=True) if name in _USAGE else Usage()
-    if usage.input is None and usage.output is None:
+    error = None
+    if name == "api_error":
+        error = {"code": facts.get("status_code"), "message": facts.get("error")}
+    elif usage.input is None and usage.output is None:
         file.report_unread(_OTHER_KEYS.strays(facts))
         return
     usage.usd_reported, usage.speed = amount(facts.get("cost_usd")), text_at(facts, "speed")
@@ -60,6 +63,7 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     yield logged(
         facts.get("model"),
         separate_cached(usage, tokens(facts, "tool_token_count")) if name == "sse_event" else usage,
+        error=error,
         format="otlp-events",
         call_id=ended and f"event:{session}:{ended.timestamp()}:{usage.input}:{usage.output}",
         session=session,

@@ -22,7 +22,7 @@ from labkit.traffic import deduplicate, table
 from labkit.traffic.enclosing_spans import without_enclosing_spans
 from labkit.traffic.files import Job, Stamp
 from labkit.traffic.period import Period
-from labkit.traffic.repeated_sums import without_repeated_sums
+from labkit.traffic.repeated_sums import with_doubts_from_exports, without_repeated_sums
 from labkit.traffic.repos import repo_names
 from labkit.traffic.rows import Columns, call_of
 from labkit.traffic.scan import Located, Scan, contained, labelled, problems_of
@@ -165,7 +165,7 @@ def counted_once(everything: pa.Table, gone: pa.Table | None = None) -> tuple[pa
 def _counted(everything: pa.Table) -> pa.Table:
     rows = deduplicate.without_repeats(with_latest_totals(everything))
     rows = without_enclosing_spans(deduplicate.without_early_copies(rows))
-    rows = deduplicate.merge_copies(rows)
+    rows = with_doubts_from_exports(deduplicate.merge_copies(rows))
     return with_unattributed_usage(without_repeated_sums(rows, deduplicate.LOG_LABELS), everything)
 
 

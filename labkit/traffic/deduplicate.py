@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -32,14 +33,14 @@ _UNIQUE_ID = 16  # characters; a shorter id is a mock's
 # What a log knows of a call, and a recording of the same call does not.
 LOG_LABELS = ["session", "project", "agent", "agent_type", "user", "repo", "branch"]
 LOG_LABELS += ["subscription", "limits"]
-_OF_THE_LOG = [*LOG_LABELS, "call_id"]
+_OF_THE_LOG = [*LOG_LABELS, "call_id", "cache_write_1h"]
 _OF_A_COPY = ["request_hash", "duration", "status", "error", "finish", "output_chars"]
 _COMPARED = ["format", "origin", "kind", "model", "response_id", "output", "has_body", "caveats"]
 _COMPARED += ["requested_model", "source", "exchange", "stored", "time", "requests"]
 # What a row of an export sums: one period of one group.
 GROUP = ["time", "model", "session", "project", "user", "repo", "branch", "tier", "speed", "region"]
 SUMS_BY_KEY = "-export$|^usage-page$"  # the formats of vendors' reports of usage
-_DERIVED = ("otlp", "table")  # formats that may be our own export of another
+_DERIVED = ("otlp", "otlp-events", "table")  # they may retell another source's calls, with less
 _SELLER = re.compile(r"(?:.*/)?(?:[a-z-]+\.(?=[a-z]))*", re.DOTALL)  # before a model's name
 
 
@@ -169,6 +170,8 @@ def merge_copies(rows: pa.Table) -> pa.Table:
         return rows
     calls = _matched([_Call([row]) for row in _possible_copies(rows)], _by_id, _same_response)
     calls = _matched(calls, _by_counts, _same_counts)
+    if any(_has_placeholder(call.best) for call in calls):
+        calls = _matched(calls, itemgetter("kind", "prompt"), _same_but_for_a_placeholder)
     stays = np.ones(len(rows), bool)
     changes: dict[int, Row] = {}
     for call in calls:
@@ -292,7 +295,19 @@ def _same_counts(one: Row, other: Row) -> bool:
         return not (apart or _differ(one, other, *labels, *_OF_A_COPY))
     if _differ(one, other, "user") and _differ(one, other, "session"):
         return False
-    return apart <= (SAME_COUNTS_WITHIN if one["prompt"] else 1000)
+    apart = min(apart, abs(_end(one) - _end(other)))  # some sources date a call by its end
+    if one["prompt"]:
+        return apart <= SAME_COUNTS_WITHIN
+    return apart <= (1e6 if one["session"] and one["session"] == other["session"] else 1000)
+
+
+def _same_but_for_a_placeholder(one: Row, other: Row) -> bool:
+    """Whether rows with the same prompt are one call, of whose output only one has the count."""
+    return _has_placeholder(one) != _has_placeholder(other) and _same_counts(one, other)
+
+
+def _has_placeholder(row: Row) -> bool:
+    return "placeholder_output" in (row["caveats"] or "")
 
 
 def _may_be_one(one: Row, other: Row) -> bool:

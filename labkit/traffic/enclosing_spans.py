@@ -35,6 +35,8 @@ def without_enclosing_spans(rows: pa.Table) -> pa.Table:
         inside = [span for span in _inside(outer, others) if span.Index not in repeats]
         elsewhere = [(span.prompt, span.output) for span in inside if span.file != outer.file]
         if not elsewhere:
+            if any(_may_repeat(outer, s) for s in _inside(outer, spans) if s.Index not in repeats):
+                doubted.append(outer.Index)
             continue
         prompt, output = sum(span.prompt for span in inside), sum(span.output for span in inside)
         if (outer.prompt, outer.output) in [(prompt, output), *elsewhere] and prompt:
@@ -42,6 +44,11 @@ def without_enclosing_spans(rows: pa.Table) -> pa.Table:
         elif pd.isna(outer.requests) or outer.output == output > 0:
             doubted.append(outer.Index)
     return table.without(table.with_caveat(rows, doubted, "maybe_a_parent"), list(repeats))
+
+
+def _may_repeat(outer: Any, inner: Any) -> bool:
+    same_counts = (outer.prompt, outer.output) == (inner.prompt, inner.output)
+    return bool(same_counts and inner.file != outer.file and inner.duration < outer.duration)
 
 
 def _inside(outer: Any, spans: list[Any]) -> Iterator[Any]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from labkit.readers import agents
 from labkit.readers.agents.transcript import COMPACTION
 from labkit.traffic import table
+from labkit.traffic.deduplicate import SUMS_BY_KEY, name_and_date
 
 _WITHIN = pd.Timedelta(hours=1)
 _COUNTS = ["prompt", "output"]
@@ -50,6 +51,38 @@ def without_repeated_sums(rows: pa.Table, labels: list[str]) -> pa.Table:
         for place, row in zip(attempts[name], given, strict=True)
     }
     return table.without(table.updated(rows, changes), found["place"])
+
+
+def with_doubts_from_exports(rows: pa.Table) -> pa.Table:
+    """Mark the rows that a vendor's sums for their day and model may hold already.
+
+    Those are single calls, unless they exceed the sums, and sums that equal another export's.
+    Nothing names the account in either, so they may also be someone else's.
+    """
+    is_export = table.is_like(rows["format"], SUMS_BY_KEY)
+    if not is_export.any() or len(rows["source"].unique()) < 2:
+        return rows
+    names = ["source", "time", "provider", "model", "prompt", "requests", "subscription"]
+    calls = table.picked(rows, names)
+    is_sum = (is_export & (calls["requests"] != 1)).groupby(calls["source"]).transform("any")
+    calls = calls.assign(
+        day=calls["time"].dt.floor("D"),
+        model=calls["model"].map(lambda model: name_and_date(model)[0], na_action="ignore"),
+        export=calls["source"].where(is_sum, ""),
+    )
+    # An export with no provider is an application's own, and holds no other program's calls.
+    sellers = calls.loc[is_sum, "provider"].dropna().unique()
+    is_sold = calls["provider"].isin(sellers) | (calls["provider"].isna() & ~is_sum)
+    calls = calls[is_sold & calls["subscription"].ne(True) & (calls["prompt"] > 0)]
+    days = calls.groupby(["day", "model", "export"], as_index=False)["prompt"].sum()
+    sums = days[days["export"] != ""]
+    single = days[days["export"] == ""].merge(
+        sums.groupby(["day", "model"], as_index=False).agg(summed=("prompt", "sum"))
+    )
+    equal = sums[sums.duplicated(["day", "model", "prompt"])]
+    doubted = pd.concat([single[single["prompt"] <= single["summed"]], equal])
+    places = calls.reset_index().merge(doubted[["day", "model", "export"]])["index"]
+    return table.with_caveat(rows, places, "maybe_a_copy")
 
 
 def _settled(rows: pa.Table, caveat: str, logged: np.ndarray) -> pa.Table:

@@ -242,3 +242,12 @@ def test_equal_agents_that_ran_side_by_side_in_two_files_both_count(load, tmp_pa
     load([chat("a", operation="invoke_agent")]).files[0].rename(tmp_path / "first.jsonl")
     load([chat("b", operation="invoke_agent")])
     assert len(labkit.load(tmp_path).turns()) == 2
+
+
+def test_an_agent_around_an_equal_one_in_another_file_is_doubted(load, tmp_path):
+    outer = chat("a", operation="invoke_workflow")
+    outer["endTimeUnixNano"] = span("", at=1)["endTimeUnixNano"]
+    load([outer]).files[0].rename(tmp_path / "first.jsonl")
+    load([chat("b", "a", operation="invoke_agent")])
+    caveats = labkit.load(tmp_path).turns()["caveats"]
+    assert caveats.str.contains("maybe_a_parent").tolist() == [True, False]

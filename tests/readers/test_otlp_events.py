@@ -21,3 +21,8 @@ def test_codex_with_no_count_of_writes_may_have_cost_more(load):
     facts |= {"input_token_count": 5000, "cached_token_count": 0}
     assert doubts(load(events(**facts))) == "no cache write count"
     assert doubts(load(events(**facts, cache_write_token_count=0))) == ""
+
+
+def test_a_failed_call_of_claude_code_is_a_row(load):
+    facts = {"event.name": "api_error", "model": "m", "error": "Try later", "status_code": 529}
+    assert load(events(**facts)).turns()["error"].tolist() == ["overloaded"]

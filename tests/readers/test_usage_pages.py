@@ -17,3 +17,10 @@ def test_openais_input_includes_its_cached_tokens(load):
     page["data"][0]["results"][0]["input_cached_tokens"] = 40
     # 60 at $2.50 a million, 40 at $1.25 and 1 at $10.
     assert billed(load(page))["usd"].item() == pytest.approx(210e-6)
+
+
+def test_openais_embeddings_need_no_output(load):
+    page = openai(1, False)
+    result = {"object": "organization.usage.embeddings.result", "model": "text-embedding-3-small"}
+    page["data"][0]["results"] = [result | {"input_tokens": 10**6, "num_model_requests": 100}]
+    assert (billed(load(page))["usd"].item(), doubts(load(page))) == (pytest.approx(0.02), "")

@@ -157,6 +157,9 @@ def mapped(
         call = _call(row, named)
         call.format = f"{vendor}-export" if vendor else "table"
         call.provider = call.provider or columns.get("seller")
+        call.reply.id = row.text("response_id") if "response_id" in columns else None
+        if "object" in columns and ".embeddings." in (row.text("object") or ""):
+            call.kind = "embedding"
         if "group" in columns:  # exports overlap, and the later one has the full day
             usage = call.reply.usage or Usage()
             key = [vendor, call.started, call.model, call.project, usage.tier, usage.speed]
