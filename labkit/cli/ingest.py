@@ -29,8 +29,14 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     Run it again to bring the table up to date. Any command takes the table's folder as a source.
     """
     done = ingest(*sources, progress=True, **options)
+    import pandas as pd  # only now, so that the workers start without it
+
     echo_problems(done.problems)
-    calls, gone = count(done.calls, "call"), count(done.gone, "call")
+    # A bill would show another number of calls where a row sums several.
+    unit = (
+        "call" if pd.read_parquet(done.path, columns=["requests"]).eq(1).all(axis=None) else "row"
+    )
+    calls, gone = count(done.calls, unit), count(done.gone, unit)
     files = f"{count(done.files, 'file')} ({done.unchanged:,} unchanged)"
     say(f"Wrote {calls} from {files} to {done.path}")
     if done.gone and done.kept:

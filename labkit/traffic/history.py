@@ -59,7 +59,7 @@ def history(everything: pa.Table, earlier: list[Path]) -> History:
     named = was.index.isin(named) & was["format"].str.contains(deduplicate.SUMS_BY_KEY)
     left = was.index[~was["paired"] | named]
     outdated, ids = _saved_again(was[was["is_sum"]], new[new["is_sum"]])
-    stays = left.difference(outdated).to_numpy()
+    stays = left.difference(outdated).difference(_cut_short(was, new)).to_numpy()
     kept = table.updated(old, {place: {"call_id": id} for place, id in ids.items()})
     kept = table.with_caveat(kept, _maybe_outdated(was, new), "maybe_a_copy").take(stays)
     ever, places = counted_once(everything, kept)
@@ -178,7 +178,7 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
     before, after = (
         pairs[[name + end for name in _NEVER_FALL]].to_numpy(float) for end in ("", "_new")
     )
-    pairs["falls"] = (after < before).any(axis=1) | pairs["paired_new"]
+    pairs["falls"] = (after < before).any(axis=1) | (pairs["paired_new"] & ~pairs["agrees"])
     # Nor does it lose a row, except for periods before its first.
     periods = new.groupby("file")["time"].agg(["min", "max"]).reindex(was["file"])
     first, last = periods["min"].array, periods["max"].array
@@ -204,6 +204,17 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
     number = int(marks["export"].astype(float).fillna(0).to_numpy().max(initial=0)) + 1
     ids = {at: f"{id}#{at}#earlier-{number}" for at, id in apart["call_id"].fillna("").items()}
     return outdated, ids
+
+
+def _cut_short(was: pd.DataFrame, new: pd.DataFrame) -> pd.Index:
+    """The last rows of tables of calls that were read while they were being written."""
+    keys = ["source", "exchange", "time", "model"]
+    old, now = (
+        rows[rows["is_export"] & ~rows["is_sum"] & ~rows["paired"] & rows["time"].notna()]
+        for rows in (was, new)
+    )
+    old = old[old["exchange"] == was.groupby("source")["exchange"].transform("max")[old.index]]
+    return pd.Index(old.reset_index(names="place").merge(now[keys])["place"])
 
 
 def _maybe_outdated(was: pd.DataFrame, new: pd.DataFrame) -> pd.Series:

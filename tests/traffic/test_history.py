@@ -9,6 +9,7 @@ import pytest
 from agent_logs import save, session
 from click.testing import CliRunner
 from conversations import login_bug
+from readers.logs import opencode
 
 import labkit
 from labkit.cli import main
@@ -389,3 +390,34 @@ def test_a_table_may_lose_its_seconds_grow_and_get_them_back(tmp_path):
 
     states = [("10:15:42",), ("10:15", "11:00:07"), ("10:15:42", "11:00:07")]
     assert [calls(*times) for times in states] == [1, 2, 2]
+
+
+def test_an_older_export_that_was_restored_for_one_run(tmp_path):
+    for last_day in (2, 1, 2):
+        rows = f"2026-11-01,gpt-4o,1000000,0,100\n2026-11-02,gpt-4o,{last_day}000000,0,{last_day}00"
+        (tmp_path / "usage.csv").write_text(f"{OWN}\n{rows}\n")
+        labkit.ingest(tmp_path / "usage.csv", out=tmp_path / "table")
+    assert totals(tmp_path / "table")[-1] == 7.5
+
+
+def test_a_row_that_was_half_written_is_replaced(tmp_path):
+    whole = "time,model,input_uncached,output\n2026-11-01T10:01:05,gpt-4o,1000000,54321\n"
+    for text in (whole[:-4], whole):
+        (tmp_path / "calls.csv").write_text(text)
+        labkit.ingest(tmp_path / "calls.csv", out=tmp_path / "table")
+    assert totals(tmp_path / "table") == totals(tmp_path / "calls.csv")
+
+
+def test_a_reply_that_opencode_was_still_writing_is_not_kept(tmp_path):
+    during = opencode()
+    during["messages"][-1]["info"]["tokens"] = {"input": 0, "output": 0}
+    during["messages"][-1]["parts"] = []
+    for state in (during, opencode()):
+        done = labkit.ingest(save(tmp_path / "log.json", [state]), out=tmp_path / "table")
+    assert (done.calls, done.gone) == (2, 0)
+
+
+def test_ingest_speaks_of_rows_where_they_sum_calls(tmp_path):
+    (tmp_path / "usage.csv").write_text(f"{OWN}\n2026-11-01,gpt-4o,1000,0,900\n")
+    command = ["ingest", str(tmp_path / "usage.csv"), "--out", str(tmp_path / "table")]
+    assert CliRunner().invoke(main, command).output.startswith("Wrote 1 row from")

@@ -197,6 +197,8 @@ def _calls_in(
         # A fork gives its copies new ids, but keeps their order and times.
         stamp = created.timestamp() if created else info.get("id")
         call.call_id = f"opencode:{place}.{number}:{stamp}:{usage.input}:{usage.output}"
+        if not (call.reply.usage or call.reply.raw_finish or error):  # it is still being written
+            call.call_id += ":uncounted"
         call.tool_call_count = len(call.tool_runs)
         if not file.counts_only:
             call.reply.parts = tuple(parts_of([p for p in own if p.get("type") in _OF_A_REPLY]))
