@@ -233,6 +233,8 @@ def _failure(call: Call) -> Reply | None:
     if call.status and call.status >= 300:
         decoded = loads(body.removeprefix(BOM_UTF8)) or next(iter(_events(call)), None)
         cause = decoded or body[:4000].decode(errors="replace")
+        if call.status < 400 and not decoded:
+            cause = f"the server redirected the request with status {call.status}; check the URL"
         return Reply(finish="error", error=classify(call.status, cause, call.headers))
     if not call.status and not body and (dropped := _CONNECTION_ERRORS.get(call.ended or "")):
         return Reply(finish="error", error=failure(*dropped))

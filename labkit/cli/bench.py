@@ -1,6 +1,6 @@
+import itertools
 import os
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 from labkit.cli._shared import server_options, yes_option
 from labkit.cli._terminal import say
 from labkit.cli.scenario import sending
-from labkit.records import LabkitError
+from labkit.records import Call, Error, LabkitError
 from labkit.records.words import count
 from labkit.transport import bench
 from labkit.transport.probe import ceiling
@@ -91,23 +91,45 @@ def command(
         for label in chosen
         for level in levels
     }
-    # Opening them now refuses another kind of file before anything is paid for.
-    recorders = {path: Recorder(path) for path in sorted(paths.values())}
-    sent, failed, unanswered = Counter[Path](), Counter[Path](), set(chosen)
+    recorders = {path: _new_recording(path) for path in sorted(paths.values())}
+    errors: dict[Path, list[Error | None]] = {path: [] for path in recorders}  # one for each call
     for step in sending(bench.plan(chosen.values(), levels, repeats, warmup, seed)):
-        calls = bench.run_round(step, share_cache=share_cache)
-        for call in calls if step.repeat else ():  # written afterwards, so as to delay no token
-            path = paths[step.target.label, step.concurrency]
-            recorders[path].write(call)
-            sent[path] += 1
-            if call.reply.error:
-                failed[path] += 1
-            else:
-                unanswered.discard(step.target.label)
-    for path in recorders:
-        say(f"Recorded {count(sent[path], 'call')} in {path}; {failed[path] or 'none'} failed.")
-    if unanswered:
-        raise LabkitError(f"every request to {', '.join(sorted(unanswered))} failed")
+        path, calls = paths.get((step.target.label, step.concurrency)), list[Call]()
+        try:
+            bench.run_round(step, calls, share_cache=share_cache)
+        except (LabkitError, KeyboardInterrupt):
+            _keep_unfinished(calls if step.repeat else [], out / "unfinished.jsonl")
+            raise
+        if path and step.repeat:
+            for call in calls:  # written afterwards, so as to delay no token
+                recorders[path].write(call)
+                errors[path].append(call.reply.error)
+    for path, each in errors.items():
+        failed = len(each) - each.count(None)
+        say(f"Recorded {count(len(each), 'call')} in {path}; {failed or 'none'} failed.")
+    for label in chosen:
+        each = [error for level in levels for error in errors[paths[label, level]]]
+        if all(each) and (first := each[0]):
+            raise LabkitError(f"every request to {label} failed: {first.kind}: {first.message!r}")
+
+
+def _new_recording(path: Path) -> Recorder:
+    """An earlier recording is moved aside, since `compare` would take its runs for these."""
+    Recorder(path)  # this refuses another kind of file, before anything is paid for
+    if path.stat().st_size:
+        names = (path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        say(f"Moved the earlier {path} to {path.rename(aside)}.", err=True)
+    return Recorder(path)
+
+
+def _keep_unfinished(calls: list[Call], path: Path) -> None:
+    """These were paid for, but would pass for short runs among the others."""
+    if calls := list(calls):  # other threads may still add to it
+        recorder = Recorder(path)
+        for call in calls:
+            recorder.write(call)
+        say(f"Recorded the {count(len(calls), 'call')} of the unfinished runs in {path}.", err=True)
 
 
 def _target(text: str, shared: dict[str, Any]) -> tuple[str, dict[str, Any]]:

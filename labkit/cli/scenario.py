@@ -47,3 +47,5 @@ def command(
     shown = ["label", "status", "finish", "input_uncached", "cache_read", "output", "duration"]
     labels = {"label": "Step", "duration": "Time"}
     print_table(turns_of(calls)[shown], formats={"duration": duration}, labels=labels)
+    for message in dict.fromkeys(call.reply.error.message for call in calls if call.reply.error):
+        say(f"A step failed with {message[:300]!r}.")

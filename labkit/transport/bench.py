@@ -90,26 +90,28 @@ def plan(
     return rounds
 
 
-def run_round(step: Round, *, share_cache: bool) -> list[Call]:
-    """Send the copies of the workload, each as a session of its own."""
+def run_round(step: Round, calls: list[Call], *, share_cache: bool) -> None:
+    """Send the copies of the workload, each as a session of its own.
+
+    Each call is added to `calls` as it ends, so the caller has them even if the round is stopped.
+    """
     (label, client, scenario), concurrency, repeat = step
 
-    def run(copy: int) -> list[Call]:
-        calls, mark = [], uuid.uuid4().hex[:12]
+    def run(copy: int) -> None:
+        mark = uuid.uuid4().hex[:12]
         for _, protocol, body in scenario.requests:
             body = body if share_cache else marked(body, mark)
             call = client.send(body, protocol=protocol, label=label, check=False)
             error = call.reply.error
             if error and (call.ended == "connect_failed" or error.kind in ("auth", "quota")):
-                raise LabkitError(f"{call.backend}: {error.kind}: {error.message!r}")
+                raise LabkitError(f"{label}: {error.kind}: {error.message!r}")
             call.session = f"{label}-c{concurrency}-r{repeat}-{copy}-{mark}"
             calls.append(call)
-        return calls
 
     threads = ThreadPoolExecutor(concurrency)
     runs = threads.map(run, range(1, concurrency + 1))
     threads.shutdown(wait=False)  # after an error or Ctrl-C, closing the client stops the copies
-    return [call for calls in runs for call in calls]
+    list(runs)
 
 
 def marked(body: Json, mark: str) -> Json:

@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from labkit.billing import price_of
+from labkit.assemblers.usage import as_count
+from labkit.billing import bill
 from labkit.converters.providers import Dialect
+from labkit.readers.fields import text_at, value_at
 from labkit.readers.tokens import estimate_prompt
-from labkit.records import Call, Usage
-from labkit.records.jsontext import Json
+from labkit.records import Call, Reply, Usage
+from labkit.records.jsontext import Json, dumps
 from labkit.records.resources import bundled, read_toml
 from labkit.records.words import count, dollars
 from labkit.transport.limits import dialect_of, output_limit
@@ -41,31 +43,47 @@ def _fitted(body: Json, dialect: Dialect) -> Json:
 
 def ceiling(scenario: Scenario, runs: int = 1) -> str:
     """The most that a scenario can use: no cache hit, and every answer runs to its limit."""
-    sent, received, usd = 0, 0, 0.0
-    for _, _, body in scenario.requests:
-        prompt, limit = (estimate_prompt(body) or 0) + _ADDED_BY_SERVER, output_limit(body)
-        price = price_of(str(body["model"]), provider=scenario.provider)
-        rates = {"input": math.nan, "output": math.nan, **(price.rates if price else {})}
-        input_rate = max(rates["input"], rates.get("cache_write", 0))
-        usd += runs * (prompt * input_rate + limit * rates["output"]) / 1e6
-        sent, received = sent + runs * prompt, received + runs * limit
+    calls = [_worst_case(body, scenario.provider) for _, _, body in scenario.requests]
+    billed = bill(calls)
+    sent, received = (runs * billed[name].sum() for name in ("cache_write", "output"))
+    usd = runs * billed[["usd", "usd_no_cache"]].max(axis=1).sum(skipna=False)
     cost = "The model has no price." if math.isnan(usd) else f"They cost at most {dollars(usd)}."
     requests = count(runs * len(scenario.requests), "request")
     return f"{requests}, with at most {sent:,} input and {received:,} output tokens. {cost}"
 
 
+def _worst_case(body: Json, provider: str | None) -> Call:
+    """The call that writes its whole prompt to the cache, and whose answers reach their limit."""
+    prompt = (estimate_prompt(body) or 0) + _ADDED_BY_SERVER
+    answers = as_count(value_at(body, "n", "generationConfig.candidateCount")) or 1
+    usage = Usage(input_uncached=0, cache_read=0, cache_write=prompt)
+    usage.cache_write_1h = prompt if '"ttl":"1h"' in dumps(body).replace(" ", "") else 0
+    usage.output = answers * output_limit(body)
+    usage.speed, usage.region = text_at(body, "speed"), text_at(body, "inference_geo")
+    usage.assume_tier(body.get("service_tier"))
+    return Call(provider=provider, model=str(body["model"]), reply=Reply(usage=usage))
+
+
 def verdicts(calls: Sequence[Call], findings: pd.DataFrame) -> pd.DataFrame:
     """Whether each quirk was observed, not observed or not tested, from the calls' `findings`."""
     steps = {call.label: call for call in calls}
+    # A body that is no reply, such as a login page, shows nothing of the model's server.
+    errors = [call.reply.error for call in calls]
+    unread = [n for n, error in enumerate(errors) if error and error.kind == "billed_decode"]
     found = {
-        (row.quirk, calls[row.exchange].label): _evidence(row) for row in findings.itertuples()
+        (row.quirk, calls[row.exchange].label): _evidence(row)
+        for row in findings.itertuples()
+        if row.exchange not in unread
     }
     rows = []
     for quirk, test in read_toml(bundled("data", "probe.toml")).items():
         first = test["steps"][0]
-        if step := next((name for name in test["steps"] if (quirk, name) in found), None):
+        obstacle = _obstacle(steps.get(first), test.get("needs"))
+        if obstacle and test.get("needs") == "cache hit":  # the probe itself changes that prompt
+            rows.append((quirk, "not tested", first, obstacle))
+        elif step := next((name for name in test["steps"] if (quirk, name) in found), None):
             rows.append((quirk, "observed", step, found[quirk, step]))
-        elif obstacle := _obstacle(steps.get(first), test.get("needs")):
+        elif obstacle:
             rows.append((quirk, "not tested", first, obstacle))
         else:
             rows.append((quirk, "not observed", first, ""))

@@ -17,6 +17,7 @@ from labkit.transport.retry import RetryPolicy
 
 FORMAT = 1
 MOST_FILLER = 10_000_000  # words
+_OWN_KEYS = {"responses": "input", "gemini": "contents"}  # where others have `messages`
 _WORDS = "red stone river north seven glass winter horse paper light garden bridge".split()  # noqa: SIM905
 
 
@@ -134,11 +135,26 @@ def _requests(script: _Script, model: str | None) -> Iterator[Request]:
         if step.filler and history:
             padded = f"{filler(step.filler)}\n\n{history[-1].get('content', '')}"
             history[-1] = history[-1] | {"content": padded}
-        messages = [{"role": "system", "content": system}, *history] if system else history
+        body, messages = _overlay(script.request, step.request), history
+        if system and (field := _system_field(system, step.protocol)):
+            body = field | body
+        elif system:
+            messages = [{"role": "system", "content": system}, *history]
         messages = [{k: v for k, v in m.items() if k not in script.omit} for m in messages]
-        body = _overlay(script.request, step.request)
         if model:
             body["model"] = model
-        if messages:
+        if messages and step.protocol in _OWN_KEYS:
+            body.setdefault(_OWN_KEYS[step.protocol], messages)
+        elif messages:
             body["messages"] = messages
         yield Request(label, step.protocol, body)
+
+
+def _system_field(text: str, protocol: Protocol) -> Json | None:
+    """The system prompt, in the protocols that do not take it as a message."""
+    fields: dict[str, Json] = {
+        "anthropic": {"system": text},
+        "bedrock": {"system": [{"text": text}]},
+        "gemini": {"systemInstruction": {"parts": [{"text": text}]}},
+    }
+    return fields.get(protocol)

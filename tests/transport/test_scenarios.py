@@ -5,12 +5,12 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from transport.canned import KEY, upstream
+from transport.canned import ASK, KEY, chat_whole, upstream
 
 import labkit
 from labkit.cli import main
 from labkit.transport import bench
-from labkit.transport.probe import verdicts
+from labkit.transport.probe import ceiling, verdicts
 from labkit.transport.scenario import Request, Scenario, bundled_scenarios, load_scenario
 
 RECORDINGS = labkit.bundled("data", "recordings")
@@ -112,3 +112,65 @@ def test_a_scenario_prints_a_row_for_each_step_and_no_progress_bar(tmp_path):
         output = CliRunner().invoke(main, command).output
     assert output.startswith("Recorded 9 calls in") and "Sending" not in output
     assert output.count(" 200 ") == 9
+
+
+def run_bench(server, out, *options):
+    command = ["bench", "loop-frozen", f"a={server.url}", "--warmup", "0", "--yes", "--out", out]
+    return CliRunner().invoke(main, [*map(str, command), *options])
+
+
+def test_a_second_bench_does_not_add_to_the_first(tmp_path):
+    with upstream() as server:
+        for repeats in ("2", "1"):
+            assert run_bench(server, tmp_path, "--repeats", repeats).exit_code == 0
+    sizes = {path.name: len(labkit.load(path).turns()) for path in tmp_path.iterdir()}
+    assert sizes == {"a.jsonl": 9, "a.earlier-1.jsonl": 18}
+
+
+def test_a_bench_that_is_stopped_keeps_the_calls_that_were_paid_for(tmp_path):
+    def behave(request):
+        if len(request.server.seen) > 12:
+            request.whole(b"{}", status=402)
+        else:
+            request.whole(chat_whole("Hi"))
+
+    with upstream(behave) as server:
+        assert "a: quota" in run_bench(server, tmp_path).output
+    sizes = {path.name: len(labkit.load(path).turns()) for path in tmp_path.iterdir()}
+    assert sizes == {"a.jsonl": 9, "unfinished.jsonl": 3}
+
+
+@pytest.mark.parametrize(
+    ("more", "usd"), [({}, "$1.00"), ({"n": 4}, "$4.00"), ({"service_tier": "priority"}, "$1.70")]
+)
+def test_the_ceiling_counts_every_answer_and_the_tier(more, usd):
+    body = ASK | {"model": "gpt-4o", "max_tokens": 100_000} | more
+    assert f"at most {usd}." in ceiling(Scenario("w", "openai", [Request("a", "chat", body)]))
+
+
+def test_a_server_with_no_cache_shows_no_quirk_of_the_cache(tmp_path):
+    with upstream() as server:
+        command = ["probe", server.url, "--model", "gpt-4o", "--yes", "--format", "csv"]
+        output = CliRunner().invoke(main, [*command, "--out", str(tmp_path / "probe.jsonl")]).output
+    assert "cache-prefix-volatile,not tested" in output
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields"),
+    [
+        ("anthropic", {"system", "messages"}),
+        ("responses", {"input"}),
+        ("gemini", {"systemInstruction", "contents"}),
+    ],
+)
+def test_a_scenarios_messages_go_where_the_protocol_has_them(protocol, fields, tmp_path):
+    step = f'protocol = "{protocol}"\nappend = [{{ role = "user" }}]'
+    (tmp_path / "s.toml").write_text(f'format = 1\nsystem = "Be brief."\n[steps.a]\n{step}')
+    [request] = load_scenario(tmp_path / "s.toml").requests
+    assert set(request.body) == fields and "Be brief." in str(request.body)
+
+
+def test_a_scenario_says_why_its_steps_failed(tmp_path):
+    with upstream(lambda request: request.whole(b"", status=307)) as server:
+        command = ["scenario", "loop-frozen", server.url, "--out", str(tmp_path / "run.jsonl")]
+        assert "the server redirected the request" in CliRunner().invoke(main, command).output
