@@ -12,6 +12,7 @@ def dollars(usd: float, *, places: int | None = None) -> str:
     """
     if math.isnan(usd):
         return "unknown"
+    usd = round(usd, 10)  # or the order in which a sum was added up could decide half a cent
     if places is None:
         places = decimals_for(usd)
     sign = "−" if round(usd, places) < 0 else ""

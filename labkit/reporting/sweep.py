@@ -99,13 +99,15 @@ def _settings(points: Sequence[Mapping[str, Any]], *, redact: bool) -> list[dict
 
 def _summary(results: pd.DataFrame, settings: list[dict[str, str]], figure: str) -> site.Page:
     with page.captured() as outputs:
-        if figure in results and results[figure].notna().any():
+        figures = results.drop(columns="run").select_dtypes("number").dropna(axis=1, how="all")
+        if figure in figures:
             names = _run_names(results, ["notebook", *settings[0]])
             _say_cheapest(results, names)
             axes = _bars(results, names, figure)
             outputs[-1].metadata.update(charts.other_forms(axes.figure))
         else:
-            page.say("No run gave the figure {figure}. Set `chart` to a column.", figure=figure)
+            hint = "No run gave the figure {figure}. Set `chart` to a column of numbers."
+            page.say(hint, figure=figure)
         shown = results.rename(columns={"source": "traffic"}).dropna(axis=1, how="all")
         tables.table(shown, rows=MAX_RUNS)
     markup = macros("notebook").sweep(len(results), results["error"].count(), outputs)

@@ -27,3 +27,7 @@ from labkit.records import words
 )
 def test_a_figure_is_written_as_a_person_would(write, value, text):
     assert write(value) == text
+
+
+def test_half_a_cent_does_not_depend_on_the_order_of_a_sum():
+    assert words.dollars(43.925 - 1e-13) == words.dollars(43.925 + 1e-13)

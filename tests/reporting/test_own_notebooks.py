@@ -228,3 +228,9 @@ def test_kernels_that_ran_nothing_are_stopped_after_an_error():
         process = kernel.provisioner.process
         raise LabkitError("a misspelt parameter")
     assert process.poll() is not None
+
+
+def test_a_sweep_charts_only_a_column_of_numbers():
+    results = pd.DataFrame({"run": [1], "notebook": "a", "as_model": "default", "error": None})
+    made = sweep._summary(results, [{"as_model": "default"}], "as_model")
+    assert "a column of numbers" in str(made)
