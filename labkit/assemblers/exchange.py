@@ -51,7 +51,7 @@ _CONNECTION_ERRORS = {
     "connect_failed": ("network", "the connection failed"),
 }
 _LONGEST_TOKEN = 16  # characters a token; with more, the output count is a placeholder
-_ONE_HOUR_CACHE = re.compile(rb'"ttl": ?"1h"')
+ONE_HOUR_CACHE = re.compile(rb'"ttl": ?"1h"')
 _GATEWAY_CACHES = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status")
 _FEES = API["unlisted_fees"]
 
@@ -261,7 +261,7 @@ def _caveats(call: Call, usage: Usage) -> Iterator[str]:
     if (
         usage.cache_write
         and usage.cache_write_1h is None
-        and _ONE_HOUR_CACHE.search(call.request or b"")
+        and ONE_HOUR_CACHE.search(call.request or b"")
     ):
         yield "maybe_1h"
     if any("HIT" in headers.get(name, "").upper() for name in _GATEWAY_CACHES):

@@ -1,6 +1,7 @@
 import itertools
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,10 @@ def command(
         for label in chosen
         for level in levels
     }
-    recorders = {path: _new_recording(path) for path in sorted(paths.values())}
-    errors: dict[Path, list[Error | None]] = {path: [] for path in recorders}  # one for each call
+    errors: dict[Path, list[Error | None]] = {path: [] for path in sorted(paths.values())}
+    for each_path in errors:
+        Recorder(each_path)  # this refuses another kind of file, before anything is paid for
+    recorder = cache(_new_recording)
     for step in sending(bench.plan(chosen.values(), levels, repeats, warmup, seed)):
         path, calls = paths.get((step.target.label, step.concurrency)), list[Call]()
         try:
@@ -102,7 +105,7 @@ def command(
             raise
         if path and step.repeat:
             for call in calls:  # written afterwards, so as to delay no token
-                recorders[path].write(call)
+                recorder(path).write(call)
                 errors[path].append(call.reply.error)
     for path, each in errors.items():
         failed = len(each) - each.count(None)
@@ -115,7 +118,6 @@ def command(
 
 def _new_recording(path: Path) -> Recorder:
     """An earlier recording is moved aside, since `compare` would take its runs for these."""
-    Recorder(path)  # this refuses another kind of file, before anything is paid for
     if path.stat().st_size:
         names = (path.with_suffix(f".earlier-{n}.jsonl") for n in itertools.count(1))
         aside = next(name for name in names if not name.exists())

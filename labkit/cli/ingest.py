@@ -32,11 +32,9 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     import pandas as pd  # only now, so that the workers start without it
 
     echo_problems(done.problems)
-    # A bill would show another number of calls where a row sums several.
-    unit = (
-        "call" if pd.read_parquet(done.path, columns=["requests"]).eq(1).all(axis=None) else "row"
-    )
-    calls, gone = count(done.calls, unit), count(done.gone, unit)
+    # A row may sum several calls, which a bill counts one by one.
+    in_all = pd.read_parquet(done.path, columns=["requests"])["requests"].fillna(1).sum()
+    calls, gone = count(in_all, "call"), count(done.gone, "call" if in_all == done.calls else "row")
     files = f"{count(done.files, 'file')} ({done.unchanged:,} unchanged)"
     say(f"Wrote {calls} from {files} to {done.path}")
     if done.gone and done.kept:

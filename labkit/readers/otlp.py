@@ -209,10 +209,9 @@ def _call(span: _Span) -> Call | None:
     if usage.output == 0 and finish_of(reason) in ("stop", "tool_calls"):
         usage.add_caveat("placeholder_output")
     first_token = amount(facts.get("ttft")) or amount(facts.get("ttft_ms"), 1000) or None
-    name = text_at(facts, "response_id")
     reply = Reply(
         model=text_at(facts, "model"),
-        id=None if str(name).startswith("req_") else name,  # Claude Code gives its request's id
+        id=text_at(facts, "response_id"),
         parts=tuple(
             tool_call(part)
             for part in objects_at(answer, "parts")
@@ -234,7 +233,7 @@ def _call(span: _Span) -> Call | None:
         model=text_at(facts, "requested_model"),
         url=host if not host or "//" in host else f"//{host}",
         first_token=first_token,
-        call_id=f"{span.trace}:{name or span.id}" if span.trace else None,
+        call_id=f"{span.trace}:{reply.id or span.id}" if span.trace else None,
         requests=None if span.role == "agent" else 1,
     )
 

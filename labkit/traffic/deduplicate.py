@@ -33,7 +33,8 @@ _UNIQUE_ID = 16  # characters; a shorter id is a mock's
 # What a log knows of a call, and a recording of the same call does not.
 LOG_LABELS = ["session", "project", "agent", "agent_type", "user", "repo", "branch"]
 LOG_LABELS += ["subscription", "limits"]
-_OF_THE_LOG = [*LOG_LABELS, "call_id", "cache_write_1h"]
+_OF_THE_LOG = [*LOG_LABELS, "call_id"]
+_OF_THE_PRICE = ["cache_write_1h", "tier", "speed"]  # a copy that lacks these takes another's
 _OF_A_COPY = ["request_hash", "duration", "status", "error", "finish", "output_chars"]
 _COMPARED = ["format", "origin", "kind", "model", "response_id", "output", "has_body", "caveats"]
 _COMPARED += ["requested_model", "source", "exchange", "stored", "time", "requests"]
@@ -179,8 +180,9 @@ def merge_copies(rows: pa.Table) -> pa.Table:
             best = call.best
             stays[[row["place"] for row in call.copies if row is not best]] = False
             givers = sorted(call.copies, key=lambda row: (_is_log(row), _richness(row)))
+            taken = [*_OF_THE_LOG, *(name for name in _OF_THE_PRICE if best[name] is None)]
             changes[best["place"]] = {
-                name: row[name] for row in givers for name in _OF_THE_LOG if row[name] is not None
+                name: row[name] for row in givers for name in taken if row[name] is not None
             }
     doubted = [*_undated_lookalikes(calls), *_conflicting_sums(rows, calls, stays)]
     rows = table.with_caveat(table.updated(rows, changes), doubted, "maybe_a_copy")
@@ -207,7 +209,8 @@ def _possible_copies(rows: pa.Table) -> Iterator[Row]:
     mixed = (cluster["format"].transform("nunique") > 1) | cluster["no_id"].transform("any")
     near = near[mixed & (cluster["holder"].transform("nunique") > 1)]
     near = near.sort_index().sort_values("holder", kind="stable")
-    chosen = rows.select([*_COMPARED, *_OF_A_COPY, *_OF_THE_LOG]).take(near.index.to_numpy())
+    names = [*_COMPARED, *_OF_A_COPY, *_OF_THE_LOG, *_OF_THE_PRICE]
+    chosen = rows.select(names).take(near.index.to_numpy())
     facts = near[["prompt", "holder"]].itertuples()
     for row, (place, prompt, held_by) in zip(table.records(chosen), facts, strict=True):
         yield row | {"place": place, "prompt": prompt, "holder": held_by}
@@ -312,7 +315,10 @@ def _has_placeholder(row: Row) -> bool:
 
 def _may_be_one(one: Row, other: Row) -> bool:
     """Whether nothing in the rows' models or response ids shows them to be different calls."""
-    return _same_model(one, other) and not _differ(one, other, "response_id")
+    # A trace may give the id of the request, which cannot be compared with that of a response.
+    of_request = {str(row["response_id"]).startswith("req_") for row in (one, other)}
+    same_id = len(of_request) > 1 or not _differ(one, other, "response_id")
+    return same_id and _same_model(one, other)
 
 
 def _same_model(one: Row, other: Row) -> bool:

@@ -129,6 +129,7 @@ def _comparable(rows: pa.Table, staying: set[str]) -> pd.DataFrame:
     """
     frame = table.picked(rows, [*_GROUP, *_NEVER_FALL, "source", "exchange", "prompt"])
     is_export = frame["format"].str.contains(parquet.EXPORTS)
+    frame.loc[is_export & (frame["kind"] == "embedding"), "kind"] = "generation"  # as 0.3.0 had it
     is_call = ~is_export & frame["time"].notna()  # which is the same call in any file
     frame["file"] = frame["source"].where(frame["source"].isin(staying) & ~is_call)
     of_a_period = (frame["requests"] != 1) | (frame["time"] == frame["time"].dt.floor("h"))
@@ -169,6 +170,9 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
     was["agrees"] = was["paired"] & (was["prompt"] > 0)
     was["agrees"] = was.groupby(export)["agrees"].transform("any")
     was["rival_agrees"] = was.groupby("source")["agrees"].transform("any")
+    # A row that was kept apart may be back, if an older export took its place for a while.
+    was["is_back"] = was["paired"] & (was["export"] > 0)
+    was["is_back"] = was.groupby(["source", *_GROUP], dropna=False)["is_back"].transform("any")
     was = was[~was["paired"]]
     new = new.sort_values("paired", kind="stable")
     keys = ["file", *_GROUP]
@@ -178,7 +182,8 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
     before, after = (
         pairs[[name + end for name in _NEVER_FALL]].to_numpy(float) for end in ("", "_new")
     )
-    pairs["falls"] = (after < before).any(axis=1) | (pairs["paired_new"] & ~pairs["agrees"])
+    is_taken = pairs["paired_new"] & ~(pairs["agrees"] & pairs["is_back"])
+    pairs["falls"] = (after < before).any(axis=1) | is_taken
     # Nor does it lose a row, except for periods before its first.
     periods = new.groupby("file")["time"].agg(["min", "max"]).reindex(was["file"])
     first, last = periods["min"].array, periods["max"].array
@@ -208,13 +213,15 @@ def _saved_again(was: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.Index, dict[i
 
 def _cut_short(was: pd.DataFrame, new: pd.DataFrame) -> pd.Index:
     """The last rows of tables of calls that were read while they were being written."""
-    keys = ["source", "exchange", "time", "model"]
+    keys = ["source", "exchange", *_GROUP]
     old, now = (
         rows[rows["is_export"] & ~rows["is_sum"] & ~rows["paired"] & rows["time"].notna()]
         for rows in (was, new)
     )
     old = old[old["exchange"] == was.groupby("source")["exchange"].transform("max")[old.index]]
-    return pd.Index(old.reset_index(names="place").merge(now[keys])["place"])
+    pairs = old.reset_index(names="place").merge(now, on=keys)
+    falls = (pairs["prompt_y"] < pairs["prompt_x"]) | (pairs["output_y"] < pairs["output_x"])
+    return pd.Index(pairs.loc[~falls, "place"])
 
 
 def _maybe_outdated(was: pd.DataFrame, new: pd.DataFrame) -> pd.Series:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from labkit.assemblers.exchange import ONE_HOUR_CACHE
 from labkit.assemblers.usage import as_count
 from labkit.billing import bill
 from labkit.converters.providers import Dialect
@@ -57,10 +58,10 @@ def _worst_case(body: Json, provider: str | None) -> Call:
     prompt = (estimate_prompt(body) or 0) + _ADDED_BY_SERVER
     answers = as_count(value_at(body, "n", "generationConfig.candidateCount")) or 1
     usage = Usage(input_uncached=0, cache_read=0, cache_write=prompt)
-    usage.cache_write_1h = prompt if '"ttl":"1h"' in dumps(body).replace(" ", "") else 0
+    usage.cache_write_1h = prompt if ONE_HOUR_CACHE.search(dumps(body).encode()) else 0
     usage.output = answers * output_limit(body)
     usage.speed, usage.region = text_at(body, "speed"), text_at(body, "inference_geo")
-    usage.assume_tier(body.get("service_tier"))
+    usage.tier = "priority" if body.get("service_tier") == "priority" else None
     return Call(provider=provider, model=str(body["model"]), reply=Reply(usage=usage))
 
 

@@ -10,6 +10,7 @@ from agent_logs import save, session
 from click.testing import CliRunner
 from conversations import login_bug
 from readers.logs import opencode
+from readers.test_pages import openai
 
 import labkit
 from labkit.cli import main
@@ -417,7 +418,31 @@ def test_a_reply_that_opencode_was_still_writing_is_not_kept(tmp_path):
     assert (done.calls, done.gone) == (2, 0)
 
 
-def test_ingest_speaks_of_rows_where_they_sum_calls(tmp_path):
-    (tmp_path / "usage.csv").write_text(f"{OWN}\n2026-11-01,gpt-4o,1000,0,900\n")
+def test_ingest_counts_calls_and_names_bad_rows_as_a_bill_does(tmp_path):
+    (tmp_path / "usage.csv").write_text(f"{OWN}\n2026-11-01,gpt-4o,1000,0,900\n,gpt-4o,x,0,1\n")
     command = ["ingest", str(tmp_path / "usage.csv"), "--out", str(tmp_path / "table")]
-    assert CliRunner().invoke(main, command).output.startswith("Wrote 1 row from")
+    output = CliRunner().invoke(main, command).output
+    assert "Wrote 900 calls from" in output and "line 3" in output
+
+
+@pytest.mark.parametrize(
+    ("time", "saves", "tokens"),
+    [
+        ("2026-11-01", [(2, 3, 4, 5), (4, 5, 1)], 15),  # the oldest calls were cut off
+        ("2026-11-01T10:01", [(1, 9), (1, 2)], 12),  # a smaller last row is another call
+    ],
+)
+def test_calls_that_a_table_no_longer_has_are_not_replaced(time, saves, tokens, tmp_path):
+    for sizes in saves:
+        rows = [f"{time},gpt-4o,{size},1" for size in sizes]
+        (tmp_path / "calls.csv").write_text("\n".join(["time,model,input_uncached,output", *rows]))
+        labkit.ingest(tmp_path / "calls.csv", out=tmp_path / "table")
+    assert totals(tmp_path / "table")[0] == tokens
+
+
+def test_embeddings_that_were_stored_as_generations_count_once(tmp_path):
+    page = openai(1, False)
+    for named in ({}, {"object": "organization.usage.embeddings.result"}):
+        page["data"][0]["results"][0] |= named
+        done = labkit.ingest(save(tmp_path / "page.json", [page]), out=tmp_path / "table")
+    assert (done.calls, done.kept_apart) == (1, 0)

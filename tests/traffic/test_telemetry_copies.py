@@ -15,12 +15,12 @@ import labkit
 COUNTS = ["input_uncached", "cache_read", "cache_write", "output"]
 
 
-def telemetry(turns, kind):
+def telemetry(turns, kind, **more):
     """Claude Code's spans or events for these calls. An "end" is an event with no duration."""
     for n, call in enumerate(turns.itertuples()):
         facts = {"model": call.model, "session.id": call.session, "output_tokens": int(call.output)}
         facts |= {"input_tokens": 4, "cache_read_tokens": int(call.cache_read)}
-        facts |= {"cache_creation_tokens": int(call.cache_write)}
+        facts |= {"cache_creation_tokens": int(call.cache_write)} | more
         ended = call.time + pd.Timedelta(seconds=call.duration)
         if kind == "span":
             facts["gen_ai.response.id"] = f"req_{n:024}"
@@ -100,3 +100,10 @@ def test_exports_that_group_one_sum_in_two_ways_are_doubted(whole, expected, tmp
     export(tmp_path / "by-project.csv", "a,300", "b,500")
     export(tmp_path / "whole.csv", f",{whole}")
     assert sum(doubted(tmp_path)) == expected
+
+
+def test_the_log_takes_the_speed_that_only_its_events_state(tmp_path):
+    alone = labkit.load(save(tmp_path / "log.jsonl", session(0, 2, body=20)[0])).turns()
+    save(tmp_path / "telemetry.jsonl", telemetry(alone, "event", speed="fast"))
+    turns = labkit.load(tmp_path).turns()
+    assert turns[["format", "speed"]].to_numpy().tolist() == [["claude-code", "fast"]] * 2

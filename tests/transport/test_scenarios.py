@@ -123,6 +123,8 @@ def test_a_second_bench_does_not_add_to_the_first(tmp_path):
     with upstream() as server:
         for repeats in ("2", "1"):
             assert run_bench(server, tmp_path, "--repeats", repeats).exit_code == 0
+    with upstream(lambda request: request.whole(b"{}", status=401)) as server:
+        assert run_bench(server, tmp_path).exit_code == 1  # and it moves nothing
     sizes = {path.name: len(labkit.load(path).turns()) for path in tmp_path.iterdir()}
     assert sizes == {"a.jsonl": 9, "a.earlier-1.jsonl": 18}
 

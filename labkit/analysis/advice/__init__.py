@@ -25,6 +25,7 @@ from labkit.traffic.transcripts import logged
 ENOUGH_DAYS = 7  # for a month's figure, so that the period holds a weekend
 COLUMNS = ["change", "usd_saved", "why", "assumes", "who", "how", "lever", "setting", "value"]
 COLUMNS += ["tried_on", "usd_together", "usd_a_month", "usd_by_person", *AMOUNTS]
+_ALTERNATIVE = "This is an alternative to a larger change, so their savings do not add up."
 
 
 def savings(
@@ -67,7 +68,9 @@ def _savings(
         chosen = _compatible(case, changes)
         # A change that may save nothing must not hide one that is sure to.
         sure = _compatible(case, [c for c in changes if catalogue().levers[c.lever].range[0]])
-        rows += [_row(change, case) for change in changes if change in chosen + sure]
+        rows += [_row(change, case) for change in chosen]
+        for row in (_row(change, case) for change in sure if change not in chosen):
+            rows.append(row | {"why": f"{row['why']} {_ALTERNATIVE}"})
         alone += [case.saved(change).rename(change.lever) for change in chosen]
         together += case.saved(*chosen)
     rows.sort(key=lambda row: -row["usd_saved"])

@@ -482,3 +482,4 @@ def test_a_ceiling_does_not_hide_a_saving_that_is_sure(tmp_path):
             line["message"]["content"] = "word " * 20_000
     table = advice(save(path, lines), as_model=MODEL)
     assert table.loc["clear", "usd_saved"] > table.loc["hour", "usd_saved"] > 0
+    assert "is an alternative" in table.loc["hour", "why"]
