@@ -72,6 +72,10 @@ def read(file: File) -> Iterator[Call]:
             call.agent, call.project = agent, _inherited("project", lineage[span])
             call.session = _inherited("session", lineage[span]) or span.trace or None
             call.user = _inherited("user", lineage[span])
+            if not (call.model or call.reply.model) and (
+                model := _inherited("outer_model", lineage[span])
+            ):
+                call.model, call.duration = model, None  # the span is only a part of its call
             calls.append(call)
             latest[span.trace, agent] = call
         elif span.tool and (caller := latest.get((span.trace, agent))):
@@ -176,6 +180,8 @@ def _in_genai_names(given: Json, kind: str) -> Json:
     """Claude Code's own attributes. Its input count leaves out the cached tokens."""
     flat = {genai_names.CLAUDE_CODE.get(key, key): value for key, value in given.items()}
     flat.pop("result_tokens", None)  # a tool's size
+    if "session.id" in flat:
+        flat.pop("gen_ai.conversation.id", None)  # in a subagent's spans it is the subagent's id
     if "input_tokens" in given:
         flat["gen_ai.usage.cache_write_tokens"] = 0  # the last synonym: it leaves out no writes
     if str(flat.get("success")).lower() == "false":

@@ -21,10 +21,11 @@ from labkit.records import Call, Usage
 # By the name of the event that tells of a call: Claude Code's, and Codex's.
 _USAGE = {
     "api_request": UsageFields(
-        used="cost_usd cost_usd_micros",
+        used="cost_usd cost_usd_micros cache_creation_5m_tokens",
         input_uncached="input_tokens",
         cache_read="cache_read_tokens",
         cache_write="cache_creation_tokens",
+        cache_write_1h="cache_creation_1h_tokens",
         output="output_tokens",
     ),
     "sse_event": UsageFields(
@@ -37,12 +38,15 @@ _USAGE = {
     ),
 }
 _OTHER_KEYS = KnownFields("", "pre_tokens post_tokens")
+_REPEATS = ("subagent_completed", "api_response_body")  # their counts are in other events too
 
 
 def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     event, facts = entry.raw, entry.resource | attributes(entry.raw)
     name = facts.get("event.name") or value_at(event, "eventName", "body.stringValue")
     name = str(name).rpartition(".")[2]
+    if name in _REPEATS:
+        return
     usage = _USAGE[name].usage(facts, among_others=True) if name in _USAGE else Usage()
     error = None
     if name == "api_error":
@@ -54,7 +58,7 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     usage.tier = text_at(facts, "service_tier")
     if usage.speed == "normal":
         usage.speed = "standard"
-    if usage.cache_write and facts.get("cache_ttl") == "1h":
+    if usage.cache_write_1h is None and facts.get("cache_ttl") == "1h":
         usage.cache_write_1h = usage.cache_write
     ended = unix_time(event, "time") or time_at(facts, "event.timestamp")
     ended = ended or unix_time(event, "observedTime")
@@ -73,4 +77,6 @@ def calls_in(file: File, entry: Entry) -> Iterator[Call]:
         subscription=str(facts.get("auth_mode")).lower() == "chatgpt" or None,
         started=ended and ended - timedelta(seconds=seconds or 0),
         duration=seconds,
+        first_token=amount(facts.get("ttft_ms"), 1000),
+        agent=text_at(facts, "agent_id"),
     )

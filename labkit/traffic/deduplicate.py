@@ -301,7 +301,8 @@ def _same_counts(one: Row, other: Row) -> bool:
     apart = min(apart, abs(_end(one) - _end(other)))  # some sources date a call by its end
     if one["prompt"]:
         return apart <= SAME_COUNTS_WITHIN
-    return apart <= (1e6 if one["session"] and one["session"] == other["session"] else 1000)
+    same_error = one["error"] and one["error"] == other["error"]
+    return apart <= (1e6 if same_error else 1000)
 
 
 def _same_but_for_a_placeholder(one: Row, other: Row) -> bool:
@@ -391,4 +392,11 @@ def _richness(row: Row) -> tuple[Any, ...]:
     """A sort key that puts the copy with the most information last."""
     fullness = row["has_body"], row["output"] or 0, row["format"] not in _DERIVED
     labels = bool(row["model"]), bool(row["session"]), bool(row["time"])
-    return *fullness, *labels, not row["caveats"], not row["stored"], -row["holder"]
+    return (
+        *fullness,
+        *labels,
+        row["finish"] != "unknown",
+        not row["caveats"],
+        not row["stored"],
+        -row["holder"],
+    )

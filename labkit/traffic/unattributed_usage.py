@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labkit.readers import agents
 from labkit.records import INPUTS
 from labkit.records.call import STATED_TOTAL, UNLOGGED
 from labkit.traffic import table
@@ -71,7 +72,7 @@ def with_unattributed_usage(rows: pa.Table, everything: pa.Table) -> pa.Table:
     logged: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for (session, model), counts in zip(sums.index, sums.to_numpy(np.int64), strict=True):
         logged[session][model] = counts
-    beside = _recorded_alone(rows, until)
+    beside = _recorded_alone(rows, everything, until)
     changes: dict[int, dict[str, object]] = {}
     for session, stated in totals.groupby("session", dropna=False).indices.items():
         changes |= _unattributed(totals.iloc[stated], logged[session], beside[session])
@@ -140,17 +141,22 @@ def _counted(rows: pa.Table, everything: pa.Table, until: pd.Series) -> pd.DataF
     return calls[calls["call_id"].isna() | ~calls.duplicated(["session", "call_id", *INPUTS])]
 
 
-def _recorded_alone(rows: pa.Table, until: pd.Series) -> dict[str, list[np.ndarray]]:
+def _recorded_alone(
+    rows: pa.Table, everything: pa.Table, until: pd.Series
+) -> dict[str, list[np.ndarray]]:
     """For each session, the calls that only another source of it holds, such as compactions.
 
     Sessions that share a recording share these, and each call is taken off one total only.
     """
-    others = _frame(rows, _is_call(rows) & ~_is_summed(rows))
+    is_other = _is_call(rows) & ~_is_summed(rows)
+    others = _frame(rows, is_other)
+    ids = everything["call_id"].filter(table.is_among(everything["format"], *agents.READERS))
+    in_a_log = pc.is_in(rows["call_id"].filter(is_other), ids, skip_nulls=True)
+    others["in_a_log"] = in_a_log.to_numpy()
     found: dict[str, list[np.ndarray]] = defaultdict(list)
     for _, calls in others.groupby("source"):
         known = calls["session"].isin(until.index) & (calls["session"] != "")
-        unmatched = calls["call_id"].isna() | calls["call_id"].str.startswith("event:")
-        counts = list(calls.loc[unmatched, _SUMMED].to_numpy(np.int64, copy=True))
+        counts = list(calls.loc[~calls["in_a_log"], _SUMMED].to_numpy(np.int64, copy=True))
         for session in calls.loc[known, "session"].unique():
             found[session] += counts
     return found

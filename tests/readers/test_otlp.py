@@ -251,3 +251,17 @@ def test_an_agent_around_an_equal_one_in_another_file_is_doubted(load, tmp_path)
     load([chat("b", "a", operation="invoke_agent")])
     caveats = labkit.load(tmp_path).turns()["caveats"]
     assert caveats.str.contains("maybe_a_parent").tolist() == [True, False]
+
+
+def test_codexs_counts_take_the_model_of_the_span_around_them(load):
+    outer = span("a", attributes={"model": "gpt-5.4", "conversation.id": "talk"})
+    inner = chat("b", "a", operation=None, attributes={"codex.usage.reasoning_output_tokens": 4})
+    [call] = load([inner, outer])
+    found = call.model, call.session, call.reply.usage.reasoning, call.duration
+    assert found == ("gpt-5.4", "talk", 4, None)
+
+
+def test_a_subagent_of_claude_code_stays_in_its_session(load):
+    facts = {"session.id": "main", "gen_ai.conversation.id": "a1", "input_tokens": 5}
+    [call] = load([span("a", attributes=facts, name="claude_code.llm_request")])
+    assert call.session == "main"

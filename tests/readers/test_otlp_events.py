@@ -1,5 +1,6 @@
 """The OpenTelemetry log events of Claude Code and Codex."""
 
+from readers.logs import lines
 from readers.test_meanings import counts, doubts
 from readers.test_otlp import span
 
@@ -26,3 +27,12 @@ def test_codex_with_no_count_of_writes_may_have_cost_more(load):
 def test_a_failed_call_of_claude_code_is_a_row(load):
     facts = {"event.name": "api_error", "model": "m", "error": "Try later", "status_code": 529}
     assert load(events(**facts)).turns()["error"].tolist() == ["overloaded"]
+
+
+def test_claude_codes_writes_by_lifetime_and_its_repeated_counts(load):
+    facts = {"event.name": "api_request", "model": "claude-sonnet-5", "output_tokens": 5}
+    facts |= {"input_tokens": 3, "cache_read_tokens": 0, "cache_creation_tokens": 90}
+    traffic = load(events(**facts, cache_creation_5m_tokens=20, cache_creation_1h_tokens=70))
+    assert (traffic.turns()["cache_write_1h"].item(), doubts(traffic)) == (70, "")
+    summary = events(**{"event.name": "subagent_completed", "total_tokens": 98})
+    assert load(lines([events(**facts), summary])).problems.empty

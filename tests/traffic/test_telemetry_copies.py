@@ -11,6 +11,7 @@ from readers.test_otlp import span
 from readers.test_otlp_events import events
 
 import labkit
+from labkit.records import Call
 
 COUNTS = ["input_uncached", "cache_read", "cache_write", "output"]
 
@@ -107,3 +108,34 @@ def test_the_log_takes_the_speed_that_only_its_events_state(tmp_path):
     save(tmp_path / "telemetry.jsonl", telemetry(alone, "event", speed="fast"))
     turns = labkit.load(tmp_path).turns()
     assert turns[["format", "speed"]].to_numpy().tolist() == [["claude-code", "fast"]] * 2
+
+
+@pytest.mark.parametrize("kind", ["span", "event"])
+def test_a_call_that_the_log_lacks_is_taken_off_the_sessions_total(kind, tmp_path):
+    lines, totals = session(0, 3, body=20)
+    whole = labkit.load(save(tmp_path / "log.jsonl", lines)).turns()
+    save(tmp_path / "telemetry.jsonl", telemetry(whole, kind))
+    names = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens"]
+    stated = {name: totals[ours] for name, ours in zip(names, COUNTS, strict=True)}
+    total = {"type": "cost-state", "sessionId": lines[0]["sessionId"]}
+    total["modelUsage"] = {lines[1]["message"]["model"]: stated}
+    save(tmp_path / "log.jsonl", [*lines[:4], *lines[7:], total])
+    turns = labkit.load(tmp_path).turns()
+    assert (len(turns), turns[COUNTS].sum().to_dict()) == (3, totals)
+
+
+def test_a_span_with_its_finish_reason_is_kept_before_an_event(tmp_path):
+    turns = labkit.load(save(tmp_path / "log.jsonl", session(0, 2, body=20)[0])).turns()
+    spans = save(tmp_path / "spans.jsonl", telemetry(turns, "span", stop_reason="tool_use"))
+    both = labkit.load(spans, save(tmp_path / "events.jsonl", telemetry(turns, "event"))).turns()
+    assert both["finish"].tolist() == ["tool_calls"] * 2
+
+
+def test_a_failure_that_two_sources_time_a_little_apart_counts_once(tmp_path):
+    started = datetime.fromisoformat("2026-12-20T10:00:00Z")
+    url = "https://api.anthropic.com/v1/messages"
+    call = Call(url=url, request=b'{"model": "m"}', status=429, body=b"{}", started=started)
+    labkit.Recorder(tmp_path / "recording.jsonl").write(call)
+    facts = {"event.name": "api_error", "event.timestamp": "2026-12-20T10:00:00.020Z"}
+    save(tmp_path / "events.jsonl", [events(**facts, model="m", status_code=429)])
+    assert labkit.load(tmp_path).turns()["error"].tolist() == ["rate_limit"]

@@ -11,7 +11,8 @@ import pandas as pd
 
 from labkit.billing.basis import CAVEATS, UNREAD_GAP, caveats_in, stated_charges
 from labkit.billing.columns import clocks, distinct, equals, groups, is_used, numbers
-from labkit.billing.matching import is_self_hosted
+from labkit.billing.matching import VENDORS, is_self_hosted
+from labkit.billing.prices import matches
 from labkit.billing.quantities import TOKENS
 from labkit.billing.snapshots import SnapshotLike, load_snapshot
 from labkit.billing.totals import calls_in
@@ -147,6 +148,7 @@ def _unpriced_model(billed: pd.DataFrame, rows: pd.DataFrame, model: str) -> Not
     opening = f"Not included: {_calls(rows)} to {shown_name(model)}"
     text = f"{opening}, which has no price."
     action = f"If it is new, run `labkit prices update`. To add one, run {_show(model)}."
+    makers = [name for name, vendor in VENDORS.items() if matches(vendor.open, model.lower())]
     if not model:
         text = f"Not included: {_calls(rows)} whose model is not named."
         action = "To price them, name one with `--as-model`."
@@ -157,6 +159,9 @@ def _unpriced_model(billed: pd.DataFrame, rows: pd.DataFrame, model: str) -> Not
         text = f"{opening}, which ran on your own machine and so has no price."
         action = "To see what a paid model would charge, use `--as-model`."
         return Note(text, action, minor=billed["usd"].notna().any())
+    elif makers and rows[["provider", "host"]].isna().all(axis=None):
+        text = f"{opening}, since many providers serve it and the source names none."
+        action = f"To price them, name the provider, as in `--provider {makers[0]}`."
     elif guess := rows["usd_estimated"].sum():
         older = shown_name(rows["priced_as"].dropna().iloc[0].partition("/")[2])
         text = f"{opening}, which is newer than these prices (about {dollars(guess)} as {older})."
