@@ -110,7 +110,7 @@ def reconcile(billed: Calls) -> pd.DataFrame:
     causes = {  # the first that holds is given
         "": agreed,
         "labkit could not price it": np.isnan(usd),
-        "it is the program's own estimate, and no charge": own,
+        "the source's figure is the agent's own estimate, from other prices": own,
         "nothing was charged": charged == 0,
         "the bill lacks a rate or a count": rows["price_basis"] == "partial",
         "a router's rates vary with the host that it chose, and over time": (

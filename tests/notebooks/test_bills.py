@@ -14,7 +14,7 @@ def test_each_calls_parts_and_other_prices():
     names, shown = run("05", source=REBUILT, as_model="claude-sonnet-5", snapshot="2026-12-26")
     parts = pd.DataFrame(bars(shown["What calls cost over the session"]))
     assert list(parts.sum(axis=1)) == pytest.approx(list(names["billed"]["usd"]))
-    assert parts.loc["7", "usd_input"] == pytest.approx(1548 * 2 / 1e6)
+    assert parts.loc["6", "usd_input"] == pytest.approx(1548 * 2 / 1e6)
     prices = names["usd"]["Prices of 2026-12-26"]
     assert prices["claude-sonnet-5"] == pytest.approx(names["billed"]["usd"].sum())
 

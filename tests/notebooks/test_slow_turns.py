@@ -41,6 +41,6 @@ def test_a_long_wait_for_headers_is_within_the_range_of_times():
 
 def test_a_few_timed_calls_among_many_are_counted():
     turns = table(*[{"duration": 2.0}] * 5, *[{}] * 246)
-    assert "Only 5 of the 251 calls have a time" in said(
+    assert "Only 5 of the 251 calls were timed" in said(
         views.explain.slow, labkit.slow_turns(turns), turns
     )

@@ -77,3 +77,16 @@ def test_readings_that_would_cover_each_other_are_drawn_once():
     turns = labkit.load(labkit.bundled("data", "agent-log")).turns().head(1)
     (line,) = views.limit_chart(turns.assign(limits=json.dumps(readings))).lines
     assert list(line.get_ydata()) == [10, 90, 10, 90]
+
+
+@pytest.mark.parametrize(
+    ("after", "sentence"),
+    [
+        (["2026-11-02", "2026-11-04"], "Those periods overlap"),
+        (["2026-11-03", "2026-11-04"], "The cost of a day went from $2.40 to $4.00."),
+    ],
+)
+def test_periods_that_overlap_or_differ_in_length_show_no_rise(after, sentence, tmp_path):
+    periods = {"before": ["2026-11-02"] * 2, "after": after}
+    answer = run("09", "## Over time", **two_days(tmp_path), **periods)[0]["outputs"][1].text
+    assert sentence in answer and "rose" not in answer

@@ -92,7 +92,7 @@ class Pi(Log):
 
     def answer(self, ending, tools):
         uses = [{"type": "toolCall", "id": id, "name": "bash", "arguments": {}} for id in tools]
-        usage = {"input": 900, "cacheRead": self.cached, "cacheWrite": 0, "output": 40}
+        usage = {"input": 900, "cacheRead": self.cached, "cacheWrite": 0, "output": 41}
         more = {"errorMessage": "429 Too many requests"} if ending == "error" else {}
         if ending in ("error", "aborted"):
             usage = dict.fromkeys(usage, 0)

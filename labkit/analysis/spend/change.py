@@ -24,6 +24,7 @@ DOLLARS, TOKENS = list(PARTS), list(PARTS.values())
 _DROP = 0.3  # a smaller fall in the share of input from the cache is not worth naming
 _SHARED = 0.1  # of the cost, in projects that both periods have, for them to be comparable
 _OTHER_PROJECTS = "Those periods cover different projects, so they do not show a trend."
+_LIKE_LENGTH = 0.12  # by which two periods' lengths may differ, as February's and March's do
 _ENOUGH = 50  # calls on each side of such a fall
 
 
@@ -154,6 +155,13 @@ def _doubts(before: pd.DataFrame, after: pd.DataFrame) -> str:
     shared = old.filter(new.index).sum() + new.filter(old.index).sum()
     if shared < _SHARED * (old.sum() + new.sum()):
         return _OTHER_PROJECTS
+    if all("days" in each.attrs for each in both):
+        old_days, new_days = (pd.date_range(*each.attrs["days"]) for each in both)
+        if len(old_days.intersection(new_days)):
+            return "Those periods overlap, so they do not show a trend."
+        if abs(len(new_days) - len(old_days)) > _LIKE_LENGTH * len(old_days):
+            was, now = dollars(old.sum() / len(old_days)), dollars(new.sum() / len(new_days))
+            return f"Those periods differ in length. The cost of a day went from {was} to {now}."
     old_plan, new_plan = (t.loc[equals(t, "subscription", True), "usd"].sum() for t in both)
     change = new.sum() - old.sum()
     if change and (new_plan - old_plan) / change > 0.5:

@@ -60,6 +60,8 @@ def matches(record: Json) -> bool:
 
 def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
     task, history = file.path.parent.name or None, transcript and History(transcript)
+    if not file.path.name.startswith("ui_messages."):  # a copy, whose folder may hold other tasks
+        task = f"{task}/{file.path.name}"
     uncounted: Call | None = None  # the last call, if it has no counts and no reply so far
 
     def calls(entry: Json) -> Iterator[Call]:

@@ -162,11 +162,14 @@ def stated(billed: pd.DataFrame) -> None:
     """Say how many calls of `billed` agree with the cost that their source states, and why not."""
     rows = guarded(reconcile)(billed)
     if page.needs(rows, "stated costs", to_show="a check against the provider's own figure"):
+        template = "For {n:#call}, the source gives a cost of its own. "
+        if (priced := rows["usd"].count()) < len(rows):
+            template += "labkit could price {priced:#call} of those. "
         page.say(
-            "For {n:#call}, the source gives a cost of its own. labkit's figure is within 1% of "
-            "it for **{agree}** of them.",
+            template + "labkit's figure is within 1% of the source's for **{agree}** of them.",
             agree="all" if rows["agrees"].all() else f"{rows['agrees'].sum():,}",
             n=len(rows),
+            priced=priced,
         )
         reasons = rows[~rows["agrees"]].groupby("why")
         sums = reasons[["usd", "usd_charged", "usd_own_estimate"]].sum(min_count=1)

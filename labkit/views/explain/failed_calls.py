@@ -64,7 +64,11 @@ def retries(
             "With the worst policy, {most:percent} of the calls still fail after all their "
             "retries. Of all the clients, **{best}** did best, with {least:percent} failing."
         )
-    words += " The simpler remedy is to make at most {cap} calls at a time, so that none is refused"
+    if workers > server_cap:
+        words += " The simpler remedy is to make at most {cap} calls at a time"
+    else:
+        words += " This program stays within the server's limit"
+    words += ", so that no call is refused"
     words += "; {capped:percent} then fail for other reasons." if capped else "."
     if bucket is not None:
         values["limited"] = bucket["failure_rate"].iloc[0]

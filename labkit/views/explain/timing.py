@@ -45,7 +45,7 @@ def slow(found: pd.DataFrame, turns: Traffic | pd.DataFrame) -> None:
     elif values:
         words += f" With under {MIN_PEERS} timed calls to a model, its usual time is unknown."
     if 0 < (timed := table["duration"].count()) < 0.9 * len(table):
-        words += f" Only {timed:,} of the {len(table):,} calls have a time."
+        words += f" Only {timed:,} of the {len(table):,} calls were timed."
     for wait in guarded(longest_wait)(turns).itertuples():
         words += " Where the source shows a wait for a person, that time is left out. "
         words += "The longest such wait was {waited}."

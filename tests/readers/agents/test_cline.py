@@ -191,3 +191,10 @@ def test_a_roo_task_with_no_prompts_has_its_persons_words_and_no_outcomes(load):
     [run] = labkit.tool_runs(traffic).itertuples()
     assert run.server == "stock" and pd.isna(run.outcome)
     assert list(labkit.messages(traffic).query("kind == 'user'")["text"]) == ["Count"]
+
+
+def test_tasks_that_were_copied_into_one_folder_stay_apart(load, tmp_path):
+    for n, name in enumerate(["ui_messages.json", "ui_messages (1).json", "other.json"]):
+        text = json.dumps({"tokensIn": 10 + n, "tokensOut": 1})
+        load([{"ts": MS + n, "type": "say", "say": "api_req_started", "text": text}], name)
+    assert labkit.load(tmp_path).turns()["session"].nunique() == 3
