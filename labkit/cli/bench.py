@@ -95,7 +95,8 @@ def command(
     errors: dict[Path, list[Error | None]] = {path: [] for path in sorted(paths.values())}
     for each_path in errors:
         Recorder(each_path)  # this refuses another kind of file, before anything is paid for
-    recorder = cache(_new_recording)
+    # Earlier recordings are moved only once there is something to put in their place.
+    recorders = cache(lambda: {path: _new_recording(path) for path in errors})
     for step in sending(bench.plan(chosen.values(), levels, repeats, warmup, seed)):
         path, calls = paths.get((step.target.label, step.concurrency)), list[Call]()
         try:
@@ -105,7 +106,7 @@ def command(
             raise
         if path and step.repeat:
             for call in calls:  # written afterwards, so as to delay no token
-                recorder(path).write(call)
+                recorders()[path].write(call)
                 errors[path].append(call.reply.error)
     for path, each in errors.items():
         failed = len(each) - each.count(None)

@@ -72,9 +72,8 @@ def read(file: File) -> Iterator[Call]:
             call.agent, call.project = agent, _inherited("project", lineage[span])
             call.session = _inherited("session", lineage[span]) or span.trace or None
             call.user = _inherited("user", lineage[span])
-            if not (call.model or call.reply.model) and (
-                model := _inherited("outer_model", lineage[span])
-            ):
+            model = _inherited("outer_model", lineage[span])
+            if model and not (call.model or call.reply.model):
                 call.model, call.duration = model, None  # the span is only a part of its call
             calls.append(call)
             latest[span.trace, agent] = call
