@@ -18,7 +18,7 @@ from labkit.readers.logs import exports
 from labkit.readers.pages import Page, missing_pages
 from labkit.records import INPUTS, Call, LabkitError, guard
 from labkit.records.masking import mask_secrets
-from labkit.traffic import deduplicate, table
+from labkit.traffic import copies, deduplicate, table
 from labkit.traffic.enclosing_spans import without_enclosing_spans
 from labkit.traffic.files import Job, Stamp
 from labkit.traffic.period import Period
@@ -165,8 +165,8 @@ def counted_once(everything: pa.Table, gone: pa.Table | None = None) -> tuple[pa
 def _counted(everything: pa.Table) -> pa.Table:
     rows = deduplicate.without_repeats(with_latest_totals(everything))
     rows = without_enclosing_spans(deduplicate.without_early_copies(rows))
-    rows = with_doubts_from_exports(deduplicate.merge_copies(rows))
-    return with_unattributed_usage(without_repeated_sums(rows, deduplicate.LOG_LABELS), everything)
+    rows = with_doubts_from_exports(copies.merge_copies(rows))
+    return with_unattributed_usage(without_repeated_sums(rows, copies.LOG_LABELS), everything)
 
 
 def _clashes(rows: pa.Table) -> Iterator[Located]:
