@@ -72,9 +72,8 @@ def read(file: File) -> Iterator[Call]:
             call.agent, call.project = agent, _inherited("project", lineage[span])
             call.session = _inherited("session", lineage[span]) or span.trace or None
             call.user = _inherited("user", lineage[span])
-            model = _inherited("outer_model", lineage[span])
-            if model and not (call.model or call.reply.model):
-                call.model, call.duration = model, None  # the span is only a part of its call
+            if "last_event" in span.facts:  # the span is only the end of its call
+                call.model, call.duration = _inherited("outer_model", lineage[span]), None
             calls.append(call)
             latest[span.trace, agent] = call
         elif span.tool and (caller := latest.get((span.trace, agent))):
@@ -138,6 +137,8 @@ def _span(entry: Entry) -> Iterator[_Span]:
         if (type(value) is int and _names_a_count(path)) or (value and path in genai_names.MEANINGS)
     }
     facts = shared | genai_names.facts_in(in_json | given)
+    if "codex.usage.total_tokens" in given:
+        facts["last_event"] = True
     for edge in ("start", "end"):
         facts[edge] = unix_time(raw, f"{edge}Time") or EPOCH
     if dig(raw, "status", "code") in (2, "STATUS_CODE_ERROR"):

@@ -44,12 +44,12 @@ _REPEATS = ("subagent_completed", "api_response_body")  # their counts are in ot
 def calls_in(file: File, entry: Entry) -> Iterator[Call]:
     event, facts = entry.raw, entry.resource | attributes(entry.raw)
     name = facts.get("event.name") or value_at(event, "eventName", "body.stringValue")
-    name = str(name).rpartition(".")[2]
+    program, _, name = str(name).rpartition(".")
     if name in _REPEATS:
         return
     usage = _USAGE[name].usage(facts, among_others=True) if name in _USAGE else Usage()
     error = None
-    if name == "api_error":
+    if name == "api_error" and program in ("", "claude_code"):
         error = {"code": facts.get("status_code"), "message": facts.get("error")}
     elif usage.input is None and usage.output is None:
         file.report_unread(_OTHER_KEYS.strays(facts))

@@ -126,6 +126,7 @@ def test_a_gateways_free_variant_costs_nothing():
 def test_an_open_model_has_its_makers_price_only_where_a_seller_is_known():
     assert priced(model="qwen-plus")["price_basis"][0] == "no_price"
     assert "`--provider dashscope`" in labkit.bill_certainty(priced(model="qwen-plus"))
+    assert "--provider" not in labkit.bill_certainty(priced(model="qwen-unlisted"))
     billed = priced(model="qwen-plus", host="llm.example.com")
     assert billed["priced_as"][0] == "dashscope/qwen-plus"
     assert "no listed price at their gateway" in labkit.bill_certainty(billed)

@@ -83,7 +83,7 @@ def test_readings_that_would_cover_each_other_are_drawn_once():
     ("after", "sentence"),
     [
         (["2026-11-02", "2026-11-04"], "Those periods overlap"),
-        (["2026-11-03", "2026-11-04"], "The cost of a day went from $2.40 to $4.00."),
+        (["2026-11-03", "2026-11-04"], "Those periods differ in length"),
     ],
 )
 def test_periods_that_overlap_or_differ_in_length_show_no_rise(after, sentence, tmp_path):

@@ -255,8 +255,10 @@ def test_an_agent_around_an_equal_one_in_another_file_is_doubted(load, tmp_path)
 
 def test_codexs_counts_take_the_model_of_the_span_around_them(load):
     outer = span("a", attributes={"model": "gpt-5.4", "conversation.id": "talk"})
-    inner = chat("b", "a", operation=None, attributes={"codex.usage.reasoning_output_tokens": 4})
-    [call] = load([inner, outer])
+    counts = {"codex.usage.reasoning_output_tokens": 4, "codex.usage.total_tokens": 110}
+    inner = chat("b", "a", operation=None, attributes=counts)
+    call, other = load([inner, chat("c", "a", output=7, at=5), outer])
+    assert (other.model, other.duration) == (None, 2)
     found = call.model, call.session, call.reply.usage.reasoning, call.duration
     assert found == ("gpt-5.4", "talk", 4, None)
 

@@ -27,6 +27,8 @@ def test_codex_with_no_count_of_writes_may_have_cost_more(load):
 def test_a_failed_call_of_claude_code_is_a_row(load):
     facts = {"event.name": "api_error", "model": "m", "error": "Try later", "status_code": 529}
     assert load(events(**facts)).turns()["error"].tolist() == ["overloaded"]
+    other = events(**facts | {"event.name": "gemini_cli.api_error"})
+    assert len(load(lines([events(**facts), other])).turns()) == 1
 
 
 def test_claude_codes_writes_by_lifetime_and_its_repeated_counts(load):

@@ -306,6 +306,7 @@ def _move(snapshot: Snapshot, old: str, new: Entry, run: pd.DataFrame) -> pd.Dat
     if now.breakpoints and not was.breakpoints:  # only the new model charges for what it caches
         written = moved["input_uncached"].mask(prompt < now.minimum, 0)
         uncached = moved["input_uncached"] - written
+        written += moved["cache_write"].fillna(0)
         moved = recount(moved, input_uncached=uncached, cache_write=written)
     today = partial(usd_of, snapshot=snapshot, on=snapshot.date)
     usd = today(moved, as_model=f"{new.provider}/{new.id}")

@@ -160,8 +160,7 @@ def _doubts(before: pd.DataFrame, after: pd.DataFrame) -> str:
         if len(old_days.intersection(new_days)):
             return "Those periods overlap, so they do not show a trend."
         if abs(len(new_days) - len(old_days)) > _LIKE_LENGTH * len(old_days):
-            was, now = dollars(old.sum() / len(old_days)), dollars(new.sum() / len(new_days))
-            return f"Those periods differ in length. The cost of a day went from {was} to {now}."
+            return "Those periods differ in length, so they do not show a trend."
     old_plan, new_plan = (t.loc[equals(t, "subscription", True), "usd"].sum() for t in both)
     change = new.sum() - old.sum()
     if change and (new_plan - old_plan) / change > 0.5:

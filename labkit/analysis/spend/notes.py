@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from labkit.billing import price_of
 from labkit.billing.basis import CAVEATS, UNREAD_GAP, caveats_in, stated_charges
 from labkit.billing.columns import clocks, distinct, equals, groups, is_used, numbers
 from labkit.billing.matching import VENDORS, is_self_hosted
@@ -149,6 +150,7 @@ def _unpriced_model(billed: pd.DataFrame, rows: pd.DataFrame, model: str) -> Not
     text = f"{opening}, which has no price."
     action = f"If it is new, run `labkit prices update`. To add one, run {_show(model)}."
     makers = [name for name, vendor in VENDORS.items() if matches(vendor.open, model.lower())]
+    makers = [name for name in makers if price_of(model, provider=name)]
     if not model:
         text = f"Not included: {_calls(rows)} whose model is not named."
         action = "To price them, name one with `--as-model`."

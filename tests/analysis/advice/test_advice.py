@@ -443,8 +443,10 @@ def test_history_from_before_the_period_can_be_compacted(tmp_path):
     assert prompts.tolist() == [160_000, 10_000 + 4000 + 30_000, 74_000]
 
 
-def test_a_move_pays_for_the_cache_writes_of_the_new_model():
+@pytest.mark.parametrize("written", [0, 6000])
+def test_a_move_pays_for_the_cache_writes_of_the_new_model(written):
     row = {"provider": "openai", "model": "gpt-5.4", "input": 8000, "cache_read": 0, "output": 3000}
+    row["cache_write"] = written
     traffic = labkit.load(pd.DataFrame([row] * 3), columns={name: name for name in row})
     move = labkit.savings(traffic).set_index("lever").loc["newer"]
     usd = labkit.cache_what_ifs(traffic, {"moved": {"model": move["change"].split()[-1][:-1]}})[

@@ -1,6 +1,7 @@
 """Cline's sessions, and the tasks of Cline 3 and Roo."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -198,3 +199,5 @@ def test_tasks_that_were_copied_into_one_folder_stay_apart(load, tmp_path):
         text = json.dumps({"tokensIn": 10 + n, "tokensOut": 1})
         load([{"ts": MS + n, "type": "say", "say": "api_req_started", "text": text}], name)
     assert labkit.load(tmp_path).turns()["session"].nunique() == 3
+    shutil.copytree(tmp_path, task := tmp_path / "1770577380000")  # there, they are backups
+    assert labkit.load(task).turns()["session"].nunique() == 1
