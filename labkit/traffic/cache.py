@@ -182,6 +182,7 @@ def each_file(
             if not result:  # the entry is damaged, or MessagePack cannot hold the result
                 result = function(jobs[n])
                 entry.write(result, failed=result.failed)
+            result.failed &= stamps[n].changed > 0  # if a missing file appears, its stamp shows it
             yield result
 
     sizes = [each.size for each in missing.values()]
@@ -196,16 +197,18 @@ def _encoded_result(function: Callable[[Job], object], job: Job) -> bytes:
 def tidy(current: list[Stamp], *, thorough: bool) -> None:
     """Delete the entries of files that have gone or changed. `current` are stamps just taken.
 
-    There may be thousands of entries of single files. Unless `thorough`, they are looked at only
-    when a combined entry shows that something has changed.
+    There may be thousands of entries of single files. So one empty entry watches all their files,
+    and unless `thorough` they are looked at only when it or a combined entry is out of date.
     """
-    known = {each.path: each for each in current}
+    known, watched = {each.path: each for each in current}, set(current)
 
     def removed(path: Path) -> bool:
         with suppress(ValueError):
             code, stamps = _decode_header(_header_of(path))
             known.update((s.path, stamp(s.path)) for s in stamps if s.path not in known)
             if code == _CODE and all(known[each.path] == each for each in stamps):
+                if path.name.startswith("file-"):
+                    watched.update(stamps)
                 return False
         path.unlink(missing_ok=True)
         return True
@@ -215,14 +218,13 @@ def tidy(current: list[Stamp], *, thorough: bool) -> None:
             combined = sorted(folder.glob("combined-*"), key=os.path.getmtime, reverse=True)
             for path in combined[MAX_COMBINED:]:
                 path.unlink()
-            if sum(map(removed, combined)) or thorough:
+            watchers = list(folder.glob("watch-*"))
+            if sum(map(removed, combined + watchers)) or thorough:
                 sum(map(removed, folder.glob("file-*")))
-
-
-def watch(stamps: list[Stamp]) -> None:
-    """Have every `tidy` notice a change to these files, which have no other combined entry."""
-    if stamps:
-        Entry("watched", stamps, _users_folder()).write(True)
+                for path in watchers:
+                    path.unlink(missing_ok=True)
+                if watched:
+                    Entry("", list(watched), [folder], "watch").write(True)
 
 
 @contextmanager

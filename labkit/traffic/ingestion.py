@@ -119,7 +119,6 @@ def ingest(
             hidden = not (progress and sys.stderr.isatty())
             shown = track(scans, "Reading", len(jobs), console=Console(stderr=True), disable=hidden)
             everything = combine.gathered(zip(jobs, shown, strict=True))
-        cache.watch(stamps)
         problems = everything.problems
         is_new = forget or (foreign and not parquet.is_ours(target))
         found = history.history(everything.rows, [] if is_new else [target, folder / _ASIDE])

@@ -262,7 +262,8 @@ class Traffic:
         for number, (job, frame) in enumerate(sources):
             if frame is None and job.path not in paths:
                 continue
-            calls = (call for call in _calls(job, frame, problems) if call.kind == "generation")
+            file = File(Path(job.path))
+            calls = (c for c in _calls(job, file, frame, problems) if c.kind == "generation")
             for place, call in enumerate(calls):
                 # A recording alone repeats no call, so it need not be read twice.
                 if wanted is None and (filtered or call.call_id):
@@ -270,6 +271,9 @@ class Traffic:
                 if wanted is None or (number, place) in wanted:
                     vars(call)["_traffic"] = self
                     yield call
+            if file.failed and self._latest:  # what is made from these calls must not be cached
+                self._latest[0].failed = True
+                self._latest[0].add_problems(problems)
         self._mention(problems)
 
     def _combined(self, meanwhile: Callable[[], object] = lambda: None) -> Combined:
@@ -294,8 +298,6 @@ class Traffic:
                 combined = combine(chain(zip(jobs, scans, strict=True), self._tables))
             combined.stamps = stamps
             entry.write(combined, failed=combined.failed)
-            if not entry.exists():
-                cache.watch(stamps)
         self._latest[:] = [combined]
         return combined
 
@@ -344,8 +346,7 @@ def was_read_whole(traffic: Traffic) -> bool:
     return not traffic._combined().failed
 
 
-def _calls(job: Job, frame: Any, problems: list[Located]) -> Iterator[Call]:
-    file = File(Path(job.path))
+def _calls(job: Job, file: File, frame: Any, problems: list[Located]) -> Iterator[Call]:
     if frame is not None or is_parquet(file):
         from labkit.traffic import combine, table
 

@@ -416,3 +416,40 @@ def test_a_bill_at_the_prices_of_a_file_is_held_in_memory_once(logs):
     for _ in range(2):
         labkit.bill(traffic, snapshot=path)
     assert len(traffic._combined().derived) == 1
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_it_forgets_a_file_that_no_combined_entry_covers(fails, logs, cache_folder, tmp_path):
+    other = labkit.bundled("data", "recordings")
+    answers(other)
+    if fails:
+        (tmp_path / "bad.txt").write_text("hello")
+        with pytest.raises(labkit.LabkitError):
+            answers(logs, tmp_path / "bad.txt")
+    else:
+        answers(logs)
+        (logs / "0.jsonl").unlink()
+        labkit.load(other).turns()
+    assert b"logs/1.jsonl" in b"".join(map(Path.read_bytes, entries(cache_folder)))
+    (logs / "1.jsonl").unlink()
+    labkit.load(other).turns()
+    assert b"logs/1.jsonl" not in b"".join(map(Path.read_bytes, entries(cache_folder)))
+
+
+def test_recordings_that_were_away_for_a_moment_leave_no_wrong_entry(tmp_path):
+    folder = shutil.copytree(labkit.bundled("data", "probes"), tmp_path / "disk/probes")
+    loading.read_now(traffic := labkit.load(folder, warn=False), lambda: None)
+    (tmp_path / "disk").rename(tmp_path / "away")
+    labkit.context_costs(traffic)
+    assert "No such file" in str(traffic.problems["reason"].tolist())
+    (tmp_path / "away").rename(tmp_path / "disk")
+    fresh = uncached(lambda: labkit.context_costs(labkit.load(folder)))
+    assert labkit.context_costs(labkit.load(folder)).equals(fresh)
+
+
+def test_a_dangling_link_does_not_keep_the_table_out_of_the_cache(logs, opened, tmp_path):
+    (logs / "latest.jsonl").symlink_to(tmp_path / "later.jsonl")
+    answers(logs), opened.clear(), answers(logs)
+    assert not opened
+    save(tmp_path / "later.jsonl", session(9, 2, body=400)[0])
+    assert_as_fresh(logs)
