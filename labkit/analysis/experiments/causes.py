@@ -18,6 +18,8 @@ from labkit.converters.requests.billing_line import BILLING_HEADER
 from labkit.traffic.threads.prompts import Prompt
 from labkit.traffic.threads.table import Calls, Threads
 
+_MOST_LOGGED = 10_000  # calls without requests that are searched for quirks
+
 # Two texts that are new in each run: the mark of `labkit bench`, and Claude Code's first line.
 _IGNORED = re.compile(rf"\[[0-9a-f]{{12}}\] |{BILLING_HEADER}.*\n*")
 
@@ -56,12 +58,14 @@ def compare_causes(
 
 
 def causes_of(old: Side, new: Side) -> Causes:
+    # Logs show few quirks, and reading them all again would take most of the time.
+    is_long_log = not new.threads.prompts and len(new.billed) > _MOST_LOGGED
     return Causes(
         cost_causes(old, new),
         _grown(_pieces(old), _pieces(new)),
         _text(old.threads, new.threads),
         _new_breaks(old, new),
-        _new_quirks(old.calls, new.calls),
+        _new_quirks([], []) if is_long_log else _new_quirks(old.calls, new.calls),
     )
 
 
