@@ -119,7 +119,7 @@ class _Line(Line, gc=False):
     payload: _Payload | None = None
 
 
-_LINES = Lines(_Line, KNOWN)
+_LINES = Lines(_Line, KNOWN, own_types=_TYPES)
 _NONE = TokenUsage()
 
 

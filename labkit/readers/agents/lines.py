@@ -9,7 +9,7 @@ been learnt changes the speed alone, never the result.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache, partial, reduce
 from itertools import islice
@@ -79,10 +79,10 @@ L = TypeVar("L", bound=Line)
 
 
 class Lines(Generic[L]):
-    """Reads the lines of one agent."""
+    """Reads the lines of one agent. `own_types` are types of line that no other log has."""
 
-    def __init__(self, kind: type[L], known: KnownFields) -> None:
-        self._kind, self._known = kind, known
+    def __init__(self, kind: type[L], known: KnownFields, own_types: Iterable[str] = ()) -> None:
+        self._kind, self._known, self._own_types = kind, known, own_types
         self._lenient = msgspec.json.Decoder(kind, strict=False).decode
         self._strict: Callable[[bytes], L] = _refuse
         self._refused, self._patience = 0, 8.0
@@ -93,7 +93,7 @@ class Lines(Generic[L]):
         A transcript needs no `check` for unknown counts, since its calls were read before it.
         """
         slowly, is_quick = partial(self._slowly, file, check), check and file.counts_only
-        own: set[str | None] = set()  # the types of line that are no other log's
+        own: set[str | None] = set(self._own_types)  # and those found to be no other log's
         tries: Counter[str | None] = Counter()
         decode = self._strict if is_quick else _refuse if check else self._lenient
         for file.line, text in file.texts():  # noqa: B020
