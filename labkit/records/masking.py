@@ -20,7 +20,7 @@ _WORD_BYTES = re.sub(rb"[-\w]", b"w", bytes(range(256)))
 _LONG_WORD = re.compile(b"w" * 20 + b"+")
 _KEY = re.compile(
     rb"""
-    (?: (?<=\\)(?:[nrt]|u\w{4}) | (?<=%)\w\w | (?<=[\[;])\d+m )?  # the end of an escape or a colour
+    (?: (?<=\\)(?:[nrt]|u\w{4}) | (?<=%)\w\w | (?<=[\[;])\d*[mK] )?  # an escape's or a colour's end
     (?: (?: [A-Za-z]{0,12}[-_] ){0,3}?
       # Further in, after an MCP server's name or with a start that is too long to be chance.
       | (?: mcp__ [-\w]{1,80}? __
@@ -63,31 +63,39 @@ _NAMED = re.compile(
     rb"""
     (?: (?: key (?: (?<=api.key)|(?<=apikey)|(?<=access.key)|(?<=accesskey)|(?<=secret.key)
                   | (?<=accountkey)|(?<=subscription.key)|(?<=openai.key)|(?<=[?&]key)
-                  | (?<=mistral.key)|(?<=cohere.key)|(?<=together.key)|(?<=azure.key) )
+                  | (?<=mistral.key)|(?<=cohere.key)|(?<=together.key)|(?<=azure.key)
+                  | (?<=private.key)|(?<=privatekey)|(?<=encryption.key)|(?<=master.key) )
           | token (?<!(?:page|next|tion)[-_]token) (?<!(?:page|next|tion)token)
+          | zation (?<=authorization) | secret_key_base
           | secret (?: [\\"]++:\ ?\{\s*+[\\"]++value )? | password
         ) (?: \\++t | \*\* | [\\"'\]\t ] ){0,48}+
         (?: := | [:=] | (?<=\ )is\b:? | :\ str\ = | (?<=\]\ )=>
           | (?: : [\w&\[\]|<>?. ]{2,30}+ = | => ) (?= \ *+ \\*+ ["'`] )  # after a type or an arrow
           | > (?= \ *+ [-+/~%\w.=]++ \ *+ < )                           # in XML
           | , (?= [\\"' ]{1,4}+ [-\w]++ [\\"']++ \) ) )                 # a variable's default
-      | bearer\x20 | token\x20(?<=:\ token\ ) | sig=(?<=[?&]sig=)  # headers; a signed URL
+      | bearer(?:\x20|%20) | (?: (?<=:\ )|(?<=["'=]) ) token\x20  # in a header
+      | sig=(?<=[?&]sig=)  # in a signed URL
       | key\x20 (?: (?<=api.key\ )|(?<=access.key\ ) )  # on a command line
+      | (?<=--) (?:token|secret|password)\x20
       | slack\.com/services/\w++/\w++/
     )  # Then come spaces and quotes of any kind. An escape is passed over whole.
     (?: \\++ (?: [nrt] | u[0-9a-f]{4} | (?![bfu/]) ) | ["'`\t ] | \xe2\x80[\x98-\x9d] | \xc2\xa0
       | (?<=:)\*\*(?=\ ) ){0,48}+
-    (?= [-+/~%a-z_]{0,64}+\d ) (?= [-~%\w]{0,40}? [+/a-z0-9]{10} )  # not the name of a variable
-    ( [-+/~%\w]{20,}+ (?:\.[-\w]{16,}+)* )
-    | basic \ (?<=:\ basic\ ) (?=[a-z]{0,64}+[\d=]) ([+/a-z0-9]{12,}+)
+    ( # Code has dots too, so a value with punctuation must mix digits and letters, and be no call.
+      (?= [-+/~%\w.\#@!$^]{20} ) (?= [-~\w.\#@!$^]{0,80}? \d[a-z\#@!$^]{1,40}+\d )
+      [-+/~%\w]*+ (?: (?: [.\#!$^] | @(?![-\w]++\.) )++ [-+/~%\w]++ ){1,8}+ (?!\()
+    | (?= [-+/~%a-z_]{0,64}+\d ) (?= [-~%\w]{0,40}? [+/a-z0-9]{10} )  # not the name of a variable
+      [-+/~%\w]{20,}+ (?:\.[-\w]{16,}+)* )
+    | (?: (?<=:\ )|(?<=["'=]) ) basic(?:\x20|%20) (?=[a-z]{0,64}+[\d=]) ([+/a-z0-9]{12,}+)
     | curl \  (?: [^\n|;]{0,300}? \  )? (?:-u|--user) \  [\\"']{0,4}+ [^\s:"'\\]{1,128}+ :
       (?![${<]) ([^\s"'\\`]{3,256}+)
     """,
     re.VERBOSE,
 )
-# How each of those names starts. A search for one fixed word is so fast that these nine together
+# How each of those names starts. A search for one fixed word is so fast that these ten together
 # take a fifth as long as one search for `_NAMED`.
-_NAMES = list(map(re.compile, b"key token secret password bearer sig= slack basic curl".split()))
+_STARTS = b"key token secret password zation bearer sig= slack basic curl"
+_NAMES = list(map(re.compile, _STARTS.split()))
 # `${NAME}`, `{name}` and `%s` stand for a password, and are left. So are a port and an image's tag.
 _URL_PASSWORD = re.compile(
     rb""":\\?/\\?/  # JSON may escape a slash

@@ -71,6 +71,18 @@ KEYS = [
     ("client_secret=", "abc8Q~" + noise(34)),
     ("?sv=2022&sig=", noise(9) + "%2B" + noise(30)),
     ("hooks.slack.com/services/T01/B02/", noise(24, HEX)),
+    ('"Authorization": "Basic ', noise(32)),
+    ('"Authorization":"Token ', noise(40, HEX)),
+    ("HEADERS=Authorization=Bearer%20", noise(40)),
+    ('"Authorization": "', noise(32)),
+    ("SECRET_KEY_BASE=", noise(128, HEX)),
+    ("deploy --token ", noise(24)),
+    ("login --password ", noise(24)),
+    ("PRIVATE_KEY=0x", noise(64, HEX)),
+    ("CLIENT_SECRET=", "a1B8Q~x." + noise(32)),
+    ("DB_PASSWORD=", "Xk9#mP2$v@" + noise(16)),
+    ("BOT_TOKEN=", noise(24) + ".Gh3k12." + noise(38, seed=2)),
+    ("\x1b[01;31m\x1b[Ksk-", "ant-api03-" + noise(90)),  # as grep colours a match
     ("Authorization: Basic ", base64.b64encode(b"ana:correct horse 9").decode()),
 ]
 
@@ -187,6 +199,9 @@ def test_files_and_folders_are_private(tmp_path):
     [
         "tokens.map(token => convertUint8ArrayToBase64String(token))",
         "std::vector<Token> utf8ContinuationTokens;",
+        "const token = process.env.AUTH0_MANAGEMENT_TOKEN;",
+        "token = encoding.utf8ToBase64(value)",
+        "secret: ./certificates/x509v3.example.pem",
     ],
 )
 def test_a_long_name_in_code_is_no_key(code):
