@@ -173,7 +173,7 @@ class _Rollout(Struct):
     tools: Tools = field(default_factory=Tools)
     # The answers with no count, by the total before.
     uncounted: Counter[str] = field(default_factory=Counter)
-    counts_come_first: bool = False  # early versions wrote an answer after its count
+    early: Call | None = None  # its count came first: early versions wrote the answer after it
     compacted: bool = False
     has_records: bool = False  # only a record has a compaction's counts
 
@@ -182,6 +182,8 @@ class _Rollout(Struct):
         event = payload.type
         is_repeat = kind == "event_msg" and event in _NO_NEW_TEXT
         whole = {} if self.file.counts_only or is_repeat else line.whole("payload") or {}
+        if self.early and (kind != "response_item" or payload.role not in (None, "assistant")):
+            self._end_early_call()
         if event in _TURN_EDGES:
             if event == "turn_aborted":
                 self.tools.abort(time)
@@ -191,10 +193,7 @@ class _Rollout(Struct):
         if kind == "response_item":
             own_from = self.meta.get("subagent_history_start_ordinal") or 0
             if (line.ordinal or own_from) >= own_from:  # else copied from the parent
-                self._add_item(payload, whole, time)
-                if event == "web_search_call":  # opening a page that it found has no fee
-                    action = line.whole("payload", "action", "type")
-                    self.answer.searches += action in (None, "search")
+                self._add_item(line, payload, whole)
         elif event == "token_count":
             self._add_count(line, payload)
         elif kind == "token_usage_record":
@@ -235,25 +234,34 @@ class _Rollout(Struct):
 
         An answer that stands before any turn of this log was copied from another.
         """
-        if self.answer.is_begun and self.context and not self.counts_come_first:
+        self._end_early_call()
+        if self.answer.is_begun and self.context:
             call = self._call(None, None, None)
             self.uncounted[name := _call_id(f"{self.family}:{self.resets}", self.total)] += 1
             call.call_id = f"{name}:{self.uncounted[name]}:uncounted"
             self._transcribe(call)
         self.answer = _Answer()
 
+    def _end_early_call(self) -> None:
+        if call := self.early:
+            self.early = None
+            self._give_answer(call, call.started)
+            self._transcribe(call)
+
     def _transcribe(self, call: Call) -> None:
         if self.history:
             self.history.counted(call)
 
-    def _add_item(self, payload: _Payload, item: Json | None, time: datetime | None) -> None:
+    def _add_item(self, line: _Line, payload: _Payload, item: Json | None) -> None:
         """`item` is the payload with its text, where that is wanted."""
-        kind, answer = payload.type or "", self.answer
+        kind, answer, time = payload.type or "", self.answer, line.timestamp
+        # The answer to an early count is written only after its tools have run.
+        answered = self.early.started if self.early else time
         if kind in _TOOL_CALLS:
             answer.tool_calls += 1
             answer.starts_subagent |= payload.name == "spawn_agent"
             if item:
-                part, run = self.tools.start(item, time)
+                part, run = self.tools.start(item, answered)
                 answer.parts.append(part)
                 answer.runs.append(run)
         elif kind == "reasoning" or payload.role == "assistant":
@@ -264,10 +272,12 @@ class _Rollout(Struct):
                 self.tools.finish(item, time)
             if kind.endswith(("message", "_output")):
                 self.prompted = time
+            elif kind == "web_search_call":  # opening a page that it found has no fee
+                answer.searches += line.whole("payload", "action", "type") in (None, "search")
             return
         if not answer.is_begun:
             answer.asked, answer.is_begun = self.prompted, True
-        answer.answered = time
+        answer.answered = answered
 
     def _add_record(self, line: _Line, record: _Payload) -> None:
         if not record.usage:
@@ -313,13 +323,16 @@ class _Rollout(Struct):
         if recorded and recorded[-1][0] == step:
             recorded[-1][1].call_id = name  # the id that a replay without the record gives it
         elif (step[0] or step[3]) and not recorded:
-            self.counts_come_first |= not (self.calls or self.answer.is_begun)
+            is_early = not (self.answer.is_begun or self.answer.searches)
             raw = dig(
                 line.checked, "payload", "info", "last_token_usage" if last else "total_token_usage"
             )
             call = self._call((last or _from_numbers(step)).usage(raw), info.model, time)
             call.call_id, recorded, is_inferred = name, [(step, call)], not last
-            self._transcribe(call)
+            if is_early:
+                self.early = call
+            else:
+                self._transcribe(call)
         for counts, call in recorded:
             grown = _less(grown, counts)
             if call.reply.usage and (before is None or is_inferred):
@@ -340,22 +353,29 @@ class _Rollout(Struct):
         return None if prompt or output else [0] * 5
 
     def _call(self, usage: Usage | None, model: str | None, time: datetime | None) -> Call:
-        answer, self.answer = self.answer, _Answer()
         context = self.context or _Payload()
         self.labels = self.labels or _labels(self.meta, string(context.cwd))
         if usage:
-            usage.tier, usage.web_searches = self.tier, answer.searches or None
-            if answer.starts_subagent:
-                usage.add_caveat("subagents_unlogged")
+            usage.tier = self.tier
         if len(self.file.problems) > self.problems_before:  # this turn's context may be damaged
             model = model or self.next_model
         reply = logged_reply(model or context.model or None, usage)
         call = Call(origin="logged", model=reply.model, reply=reply, **self.labels)
-        call.subscription, call.tool_call_count = self.subscription, answer.tool_calls
-        reply.parts, call.tool_runs = tuple(answer.parts), tuple(answer.runs)
-        set_times(call, answer.asked, answer.answered if answer.is_begun else time)
+        call.subscription = self.subscription
+        self._give_answer(call, time)
         self.calls.append(call)
         return call
+
+    def _give_answer(self, call: Call, time: datetime | None) -> None:
+        """What the model has said since the last call is this one's. `time` is its count's."""
+        answer, self.answer, reply = self.answer, _Answer(), call.reply
+        if reply.usage:
+            reply.usage.web_searches = answer.searches or None
+            if answer.starts_subagent:
+                reply.usage.add_caveat("subagents_unlogged")
+        call.tool_call_count = answer.tool_calls
+        reply.parts, call.tool_runs = tuple(answer.parts), tuple(answer.runs)
+        set_times(call, answer.asked, answer.answered if answer.is_begun else time)
 
 
 def _check_unread(kind: str | None, payload: _Payload) -> None:

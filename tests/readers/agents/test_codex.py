@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from conversations import rows
 from readers import logs
 from readers.logs import TIME, lines
 from readers.test_meanings import billed
@@ -53,6 +54,22 @@ def test_an_answer_that_follows_its_count_or_was_copied_is_no_further_call(load)
     answer = item(5, "message", role="assistant", content=[{"type": "output_text", "text": "OK"}])
     assert len(load(lines(*HEAD, COUNTS[0], answer, COUNTS[1], answer)).turns()) == 2
     assert load(lines(HEAD[0], item(1, "reasoning"))).turns().empty
+
+
+def test_early_versions_write_an_answer_and_its_results_after_its_count(load):
+    asked = item(0, "message", role="user", content=[{"type": "input_text", "text": "List"}])
+    ran = [
+        item(9, "function_call", call_id="a", name="shell", arguments='{"command": ["ls"]}'),
+        item(9, "function_call_output", call_id="a", output="a.py"),
+    ]
+    answer = item(14, "message", role="assistant", content=[{"type": "output_text", "text": "OK"}])
+    last = COUNTS[1] | {"timestamp": TIME(13)}
+    traffic = load(lines(HEAD[0], asked, HEAD[1], COUNTS[0], *ran, HEAD[1], last, answer))
+    assert rows(traffic.turns(), "output tool_calls duration") == [(10, 1, 2), (20, 0, 4)]
+    assert list(labkit.tool_runs(traffic)["seconds"]) == [7]
+    said = labkit.messages(traffic).dropna(subset="text")
+    kinds = [("user", 0), ("assistant", 0), ("tool_result", 1), ("assistant", 1)]
+    assert rows(said, "kind exchange") == kinds
 
 
 def test_a_patch_in_a_script_is_charged_to_each_of_its_files(load):
