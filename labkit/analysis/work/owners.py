@@ -25,6 +25,7 @@ from labkit.traffic.scan import read_calls
 from labkit.traffic.threads.table import THREADED, Calls, lineage, thread_calls
 
 TIME = "datetime64[us, UTC]"
+_AFTERMATH = pd.Timedelta(minutes=1)  # in which an agent's last answer may still start a subagent
 _REQUEST = {"key": "str", "time": TIME, "asked": "str", "cause": "str"}
 _RUN = dict.fromkeys(["name", "id", "outcome", "server", "detail"], "str")
 _RUN |= {"started": TIME, "ended": TIME, "size": "float", "limit": "float", "row": "int"}
@@ -156,13 +157,18 @@ def _origins(calls: pd.DataFrame, turns: pd.DataFrame, runs: pd.DataFrame) -> np
 
 
 def _spawners(calls: pd.DataFrame, turns: pd.DataFrame) -> pd.Series:
-    """For each call of a subagent, the main agent's last call before the subagent started."""
+    """For each call of a subagent, the main agent's last call before the subagent started.
+
+    One that starts long after the agent has stopped, as when a session is opened again, has none.
+    """
     dated = calls[["scope", "time"]].assign(row=calls.index).dropna()
     is_main = calls["agent"].isna()
     main = dated[(is_main & calls["key"].notna())[dated.index]].assign(time=turns["time"]).dropna()
     briefed = dated[~is_main[dated.index]]
     pairs = pd.merge_asof(briefed.sort_values("time"), main.sort_values("time"), "time", by="scope")
-    return pairs.set_index("row_x")["row_y"]
+    stopped = ends_of(turns[turns["tool_calls"].fillna(0) == 0]).reindex(pairs["row_y"])
+    is_late = pairs["time"] - stopped.array > _AFTERMATH
+    return pairs[~is_late].set_index("row_x")["row_y"]
 
 
 def _numbered(turns: pd.DataFrame, calls: pd.DataFrame, origin: np.ndarray) -> pd.DataFrame:

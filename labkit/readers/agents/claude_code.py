@@ -289,6 +289,7 @@ class _Session(Struct):
                     self.tools[block.id] = run = ToolRun(block.name or "", block.id, line.timestamp)
                     call.tool_runs += (run,)
         if self.history:
+            self.history.add_taken(None if agent else line.timestamp)
             self.history.transcript.reply(call, map(block_of_reply, blocks))
         elif not self.file.counts_only:
             reply.parts += tuple(parts_of(line.whole("message", "content")))

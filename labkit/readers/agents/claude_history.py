@@ -1,6 +1,7 @@
 """What a Claude Code session holds besides counts: prompts, replies, tool runs and compactions."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -76,6 +77,9 @@ class History(Struct):
     spawner: str | None  # the tool call that started this subagent
     interrupted: list[Request | None] = []  # by a command, which may prove to be local
     is_linked: bool = False  # its lines name their parents, so one that names none is a first
+    logs_attachments: bool = False  # among them the messages that were typed during its work
+    queued: list[Block] = []  # older versions show those messages only as they wait
+    taken: list[tuple[datetime, Block]] = []  # from that queue, for the next prompt
 
     def move_to(self, line: TextLine, agent: str | None) -> bool:
         """False for a second copy. A line with no id belongs to the agent that is speaking."""
@@ -108,9 +112,30 @@ class History(Struct):
             self.interrupted, self.spawner = [transcript.line.request], None
             transcript.start(request)
 
+    def add_taken(self, time: datetime | None) -> None:
+        """Enter what was taken from the queue before an answer of this time."""
+        while self.taken and time and self.taken[0][0] < time and not self.logs_attachments:
+            self.transcript.enter([self.taken.pop(0)[1]])
+
+    def _change_queue(self, change: Json, time: datetime | None) -> None:
+        match change.get("operation"):
+            case "enqueue":
+                text, media = content_of(change.get("content"))
+                self.queued.append(Block(kind_of_user_text(text), text, media=media))
+            case "dequeue":  # it starts a turn, and gets a line of its own
+                del self.queued[:1]
+            case "remove" if time:
+                self.taken += [(time, block) for block in self.queued if block.text]
+                self.queued = []
+            case _:
+                self.queued = []
+
     def add_other(self, line: TextLine) -> None:
         transcript, head = self.transcript, line.shape or line.attachment
-        if line.subtype == COMPACTED:
+        self.logs_attachments |= line.type == "attachment"
+        if line.type == "queue-operation":
+            self._change_queue(line.whole(), line.timestamp)
+        elif line.subtype == COMPACTED:
             ends = dig(line.compactMetadata, "preservedSegment") or {}
             listed = dig(line.compactMetadata, "preservedMessages", "uuids")
             between = transcript.lines_from(ends.get("headUuid"), ends.get("tailUuid"))

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 from agent_logs import save, session
-from conversations import claude, result, rows, use
+from conversations import at, claude, result, rows, use
 from hypothesis import HealthCheck, given, settings, strategies as st
 from readers import logs
 from readers.logs import TIME, lines
@@ -267,3 +267,34 @@ def test_a_notice_of_a_plans_limit_is_kept_on_the_call_before_it(notice, is_limi
     message = {"model": "<synthetic>", "content": [{"type": "text", "text": notice}]}
     [limits] = load(lines(CLAUDE[0], {"type": "assistant", "message": message})).turns()["limits"]
     assert pd.notna(limits) == is_limit
+
+
+@pytest.mark.parametrize(
+    ("steps", "typed"),
+    [
+        ("enqueue remove", 1),
+        ("enqueue remove attachment", 1),  # newer versions log it again, as it is sent
+        ("enqueue popAll remove", 0),
+        ("enqueue dequeue", 0),  # that would start a turn, with a line of its own
+        ("enqueue", 0),
+    ],
+)
+def test_older_versions_show_a_message_typed_during_work_only_in_the_queue(steps, typed, load):
+    queue = {"type": "queue-operation", "timestamp": at(2)}
+    special = {"enqueue": queue | {"operation": "enqueue", "content": "Use tabs"}}
+    special["attachment"] = attached(type="queued_command", prompt="Use tabs")
+    middle = [special.get(step, queue | {"operation": step}) for step in steps.split()]
+    said = between_two_calls(load, *middle)
+    assert rows(said[said["text"] == "Use tabs"], "kind task turn") == [("user", 1, 2)] * typed
+
+
+@pytest.mark.parametrize(("second", "calls"), [(20, [2]), (5000, [1, 1])])
+def test_a_subagent_that_starts_long_after_a_task_is_no_part_of_it(second, calls, load, tmp_path):
+    load(lines(claude("user", 0, "Look"), claude("assistant", 1, "Seen")), "s.jsonl")
+    own = {"isSidechain": True, "agentId": "a"}
+    warm_up = [
+        claude("user", second, "Warmup", **own),
+        claude("assistant", second + 1, "Hi", **own),
+    ]
+    load(lines(*warm_up), "agent-a.jsonl")
+    assert list(labkit.tasks(labkit.load(tmp_path))["calls"]) == calls
