@@ -6,7 +6,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ MAGIC = b"SQLite format 3\0"
 _BY_THE_USER = "The following tool was executed by the user"  # a command typed after `!`
 _OF_A_REPLY = ("text", "reasoning", "tool")  # types of part
 _WHEN = itemgetter(0)
+_SLOW_START, _SLOW_CHARACTER = timedelta(seconds=3), timedelta(milliseconds=50)
 _REASONING_APART = [1, 3, 16]  # from this version on, `output` leaves it out
 # `cost` is OpenCode's own estimate, from its own price list.
 KNOWN = KnownFields(
@@ -192,7 +193,7 @@ def _calls_in(
             agent_type=parent and (text_at(session, "agent") or text_at(info, "agent") or SUBAGENT),
             project=project,
             repo=repo_of(project),
-            tool_runs=tuple(_run(part) for part in own if part.get("type") == "tool"),
+            tool_runs=tuple(_runs_in(own)),
         )
         # A fork gives its copies new ids, but keeps their order and times.
         stamp = created.timestamp() if created else info.get("id")
@@ -221,8 +222,26 @@ def _usage(counts: Json | None, version: object) -> Usage:
     return usage
 
 
+def _runs_in(parts: list[Json]) -> Iterator[ToolRun]:
+    """Many versions restart a command's clock whenever it prints, which would lengthen the call.
+
+    So a command is taken to start no later than a slow model would have finished writing it.
+    """
+    written = None  # when the model had finished the part before
+    for part in parts:
+        if part.get("type") != "tool":
+            written = time_at(part, "time.end") or written
+            continue
+        run = _run(part)
+        if run.name == "bash" and written and run.started:
+            writing = _SLOW_START + len(str(dig(part, "state", "input"))) * _SLOW_CHARACTER
+            run.started = min(run.started, written + writing)
+        written = run.started or written
+        yield run
+
+
 def _run(part: Json) -> ToolRun:
-    """A nonzero exit counts as completed here."""
+    """A nonzero exit and a timeout count as completed here."""
     name, times = text_at(part, "tool") or "", value_at(part, "state.time", "time")
     outcome = None
     match state := part.get("state"):
@@ -232,6 +251,8 @@ def _run(part: Json) -> ToolRun:
             outcome = outcome_of(name, str(value_at(state, "error.message", "error")), error=True)
         case {"output": str(output)} if "User aborted the command" in output[-200:]:
             outcome = "interrupted"
+        case {"output": str(output)} if "command after exceeding timeout" in output[-400:]:
+            outcome = "failed" if name == "bash" else "ok"
         case {"status": "completed"}:
             outcome = "failed" if dig(state, "metadata", "exit") else "ok"
     run = ToolRun(name, text_at(part, "callID"), time_at(times, "start", "ran", "created"))

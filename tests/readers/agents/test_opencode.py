@@ -1,5 +1,6 @@
 """OpenCode's exports."""
 
+import pytest
 from readers import logs
 from readers.logs import MS, lines
 from readers.test_meanings import counts
@@ -52,3 +53,18 @@ def test_a_result_that_no_prompt_held_before_a_compaction_stays_with_its_tool(lo
     pieces = labkit.context_costs(load({"info": {"id": "ses"}, "messages": messages}))
     [result] = pieces[pieces["kind"] == "tool_result"].itertuples()
     assert result.turns_carried == 2 and result.tokens > 700
+
+
+@pytest.mark.parametrize(("start", "call_seconds"), [(6, 6), (120, 9)])
+def test_a_command_that_timed_out_failed_and_its_time_is_not_the_models(start, call_seconds, load):
+    """Its clock starts again whenever it prints. Writing its 20 characters may take 4 seconds."""
+    output = "shell tool terminated command after exceeding timeout 120000 ms."
+    state = {"status": "completed", "input": {"command": "tests"}, "output": output}
+    state["time"] = {"start": MS + 1000 * start, "end": MS + 126_000}
+    parts = [{"type": "text", "text": "Testing.", "time": {"start": MS, "end": MS + 5000}}]
+    parts.append({"type": "tool", "tool": "bash", "callID": "c", "state": state})
+    info = {"id": "m", "role": "assistant", "time": {"created": MS}, "tokens": {"input": 9}}
+    traffic = load({"info": {"id": "ses"}, "messages": [{"info": info, "parts": parts}]})
+    assert list(traffic.turns()["duration"]) == [call_seconds]
+    [run] = labkit.tool_runs(traffic).itertuples()
+    assert (run.outcome, run.seconds) == ("failed", 126 - call_seconds)
