@@ -17,9 +17,10 @@ Text = tuple[str, int, int, str, datetime | None]
 # and the words with which we name an attachment.
 _NOT_LITERAL = re.compile(r"[^a-z0-9]|s[st]|f(?:ile|[fil])|image|\bor\b")
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3[0-9]|[4-7])")
-# A tool call's arguments are JSON, in which these characters may stand as escapes.
 _SHORTEST_KEY = 12
-_MAY_BE_ESCAPED = re.compile(r'[^ -~]|["\\]')
+# A tool call's arguments are JSON, in which these characters, or a line break for a space, may
+# stand as escapes.
+_MAY_BE_ESCAPED = re.compile(r'[^!-~]|["\\]')
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+')
 
 
@@ -43,13 +44,9 @@ def texts_in(
     ]
 
 
-def _longest_literal(words: str) -> str:
-    return max(_NOT_LITERAL.split(words), key=len)
-
-
 def _may_contain(file: File, contains: str) -> bool:
     """A look at the bytes, which spares a search from parsing most files."""
-    word = _longest_literal(contains.casefold()).encode()
+    word = max(_NOT_LITERAL.split(contains.casefold()), key=len).encode()
     if b"\0" in file.head:  # a database, whose pages may split a word
         return True
     with file.open() as stream:
@@ -89,6 +86,13 @@ def _contains(text: str, words: str) -> bool:
     folded = text.casefold()
     if words in folded:
         return True
-    if _MAY_BE_ESCAPED.search(words) and _longest_literal(words) in folded:
-        return words in _ESCAPES.sub(lambda found: loads(f'"{found[0]}"') or "", text).casefold()
+    if _MAY_BE_ESCAPED.search(words) and all(each in folded for each in _NOT_LITERAL.split(words)):
+        unescaped = _ESCAPES.sub(lambda found: loads(f'"{found[0]}"') or "", text).casefold()
+        return any(re.search(with_any_spacing(words), each) for each in (folded, unescaped))
     return False
+
+
+@cache
+def with_any_spacing(words: str) -> str:
+    """A pattern for the words, since a list shows a text of several lines on one."""
+    return r"\s++".join(map(re.escape, re.split(r"(?<=\S)\s+(?=\S)", words)))

@@ -14,6 +14,7 @@ import pandas as pd
 
 from labkit.analysis.spend.totals import keys_of
 from labkit.analysis.work.owners import in_order
+from labkit.readers.texts import with_any_spacing
 from labkit.readers.tools import LONGEST_DETAIL
 from labkit.records.call import UNLOGGED
 from labkit.records.card import printable
@@ -223,6 +224,8 @@ def _fill(steps: dict[tuple[str, int], Step], messages: pd.DataFrame) -> None:
             step.reply.append(message)
             if row.tool_id:
                 asking[row.conversation, row.tool_id] = step, message
+        elif (row.source, row.exchange) not in steps:  # a last result, sent with the next task
+            step.reply.append(message)
         else:  # replies that come before it were already history when the source began
             step.sent += [*step.reply, message]
             step.reply, asking = [], {k: v for k, v in asking.items() if v[0] is not step}
@@ -283,7 +286,7 @@ def excerpts(found: pd.DataFrame, words: str, width: int) -> pd.DataFrame:
             speakers.append(f"{row.name} {'call' if row.kind == 'assistant' else 'result'}")
         else:
             speakers.append(value_label("speaker", row.kind))
-        match = re.search(re.escape(words), row.text, re.IGNORECASE)
+        match = re.search(with_any_spacing(words), row.text, re.IGNORECASE)
         start = 0
         if match and match.end() > width * 2 // 3:
             start = max(0, match.start() - width // 4)

@@ -50,7 +50,7 @@ _PROVIDERS = {"openai": None, "openai-compatible": None, "openai-native": "opena
 # Cline 3's handlers that log `prompt_tokens` as it came, and those that log only new tokens.
 _CACHED_INSIDE = {"openai", "openai-compatible", "xai"}
 _CACHED_APART = {"anthropic", "bedrock", "vertex", "claude-code", "gemini", "openai-native"}
-_is_task_id = re.compile(r"[0-9a-f-]{13,}").fullmatch  # a time in milliseconds, or a UUID
+_is_task_id = re.compile(r"\d{13}|[0-9a-f-]{36}").fullmatch  # a time in milliseconds, or a UUID
 
 
 def matches(record: Json) -> bool:
@@ -61,7 +61,7 @@ def matches(record: Json) -> bool:
 
 def read(file: File, transcript: Transcript | None = None) -> Iterator[Call]:
     task, history = file.path.parent.name or None, transcript and History(transcript)
-    if not (file.path.name.startswith("ui_messages.") or _is_task_id(task or "")):
+    if not (file.path.name.startswith("ui_messages.json") or _is_task_id(task or "")):
         task = f"{task}/{file.path.name}"  # a copy, whose folder may hold other tasks
     uncounted: Call | None = None  # the last call, if it has no counts and no reply so far
 

@@ -59,7 +59,7 @@ _SECTION = re.compile(
 )
 _RESULT = re.compile(rf"(?={_HEADING})\[(\w+)((?s:.*?))\] Result:\s*")
 _FAILED = re.compile(
-    r"The tool execution failed|Command failed|Error |Unable to apply|<error_details>"
+    r"The tool execution failed|Command failed|Error |Error:\n|Unable to apply|<error_details>"
     r"|(?:<files>\s*)?<file><path>.*</path><error>"
 )
 _TYPED = re.compile(r"<(task|feedback|user_message)>(.*)</\1>", re.DOTALL)

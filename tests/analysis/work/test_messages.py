@@ -100,6 +100,13 @@ def test_a_search_sees_through_the_escapes_in_a_tool_call(words):
     assert not matching(json.dumps({"command": "Cafe b c:\n"}), words)
 
 
+@pytest.mark.parametrize("spell", [str, json.dumps])
+def test_a_search_finds_words_that_a_list_shows_on_one_line(spell):
+    text = spell("Fix this:\n\n  the login  bug")
+    assert matching(text, "this: The login bug") == text
+    assert not matching(text, "this: login bug")
+
+
 def test_reading_a_task_again_opens_only_its_file(load, cache_folder, monkeypatch, tmp_path):
     first = labkit.messages(load(a=login_bug(), b=login_bug(sessionId="other")), task=2)
     opened, transcribe = [], agents.transcribe

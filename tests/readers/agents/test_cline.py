@@ -9,6 +9,7 @@ from readers.logs import MS, cline_answer, cline_session
 from readers.test_meanings import billed, counts, doubts
 
 import labkit
+from labkit.analysis.work.outline import steps_of
 
 
 def test_a_cline_session_has_the_cache_inside_and_may_sum_a_turn(load):
@@ -173,6 +174,7 @@ def test_the_calls_that_roo_took_back_with_a_checkpoint_are_counted(load):
         ("readFile", "read_file", "<file><path>a</path>\n<content><error>", "ok"),
         ("readFile", "read_file", "A log:\n[new_task completed] Result: quoted", "ok"),
         ("editedExistingFile", "write_to_file", "Saved.", "ok"),
+        ("use_mcp_tool", "use_mcp_tool", "Error:\nThe server timed out", "failed"),
         ("updateTodoList", "update_todo_list", "Updated.", "ok"),
     ],
 )
@@ -201,3 +203,12 @@ def test_tasks_that_were_copied_into_one_folder_stay_apart(load, tmp_path):
     assert labkit.load(tmp_path).turns()["session"].nunique() == 3
     shutil.copytree(tmp_path, task := tmp_path / "1770577380000")  # there, they are backups
     assert labkit.load(task).turns()["session"].nunique() == 1
+    shutil.copytree(task, dated := tmp_path / "2026-12-20-1030")
+    assert labkit.load(dated).turns()["session"].nunique() == 3
+
+
+def test_a_tasks_last_answer_stays_under_its_call_when_the_next_task_answers_it(load):
+    feedback = "[attempt_completion] Result:\nDone\n<feedback>\nNow pack\n</feedback>"
+    traffic = load([*TASK[:6], request(10, 3, feedback, 1300)], "ui_messages.json")
+    last = steps_of(1, labkit.messages(traffic), labkit.task_calls(traffic))[-1]
+    assert (last.sent, last.reply[0].text) == ([], "Nine.")
