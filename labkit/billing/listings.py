@@ -89,13 +89,15 @@ class Listing:
         if any(isinstance(step, Rule) and step.off_peak for _, step in held):
             held = [(n, step) for n, step in held if not step.hours]
         rates: Rates = {}
+        short: Rates = {}  # the standard rates of a short prompt
         rules: list[str] = []
         priced_conditions: set[str] = set()
         for n, step in held:
             if n >= upto:
                 break
             if not isinstance(step, Rule):
-                rates = _with_tier_rates(rates, step.rates) if step.tier else dict(step.rates)
+                rates = _with_tier_rates(rates, step, short) if step.tier else dict(step.rates)
+                short = short if step.tier or step.above else rates
             elif step.default and priced_conditions & _conditions_of(step):
                 continue
             else:
@@ -194,8 +196,16 @@ def _conditions_of(step: Price) -> set[str]:
     return {name for name in ("tier", "above", "region") if getattr(step, name, None)}
 
 
-def _with_tier_rates(rates: Rates, tier: Rates) -> Rates:
-    """A tier's rates over the standard ones. Longer cache lifetimes follow its write rate."""
+def _with_tier_rates(rates: Rates, step: Price, short: Rates) -> Rates:
+    """A tier's rates over the standard ones. Longer cache lifetimes follow its write rate.
+
+    If it lists none for a long prompt, its rates rise as the standard ones do from `short`.
+    """
+    tier = step.rates
+    if not step.above:
+        tier = tier | {
+            k: v * (rates.get(k, short[k]) / short[k]) for k, v in tier.items() if short.get(k)
+        }
     ratio = tier.get("cache_write", 0) / (rates.get("cache_write") or 1)
     longer = {k: v * ratio for k, v in rates.items() if ratio and k.startswith("cache_write_")}
     return rates | longer | tier

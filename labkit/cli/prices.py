@@ -35,6 +35,7 @@ def command() -> None:
 def show(model: str, provider: str | None, snapshot: tuple[str, ...]) -> None:
     """Show a model's rates, and how to set your own."""
     prices, rates = load_snapshot(snapshot), {name: name.upper() for name in _OWN_RATES}
+    names = {"provider": provider, "model": model} if provider else {"model": model}
     if price := price_of(model, provider=provider, snapshot=prices):
         say(f"{model} is priced as {price.priced_as}, in the prices of {prices.date}.", bold=True)
         print_table(pd.DataFrame(price.in_words(), columns=["item", "rate"]), wrap=["rate"])
@@ -42,6 +43,9 @@ def show(model: str, provider: str | None, snapshot: tuple[str, ...]) -> None:
         if (hour := price.rates.get("cache_write_1h")) != price.rates.get("cache_write"):
             rates["cache_write_1h"] = f"{hour:g}"
         listed = listing_for(prices, (provider or "").lower(), model.lower())
+        if (provider or model == price.priced_as) and not (price.loose or listed.at_maker):
+            entry = price.priced_as.removeprefix(f"{price.provider}/")  # its calls have many names
+            names = {"provider": price.provider, "model": entry}
         day = seconds(prices.date)
         long = Situation(day, day, size=listed.long_above + 1)
         if listed.quote(long).rates != listed.standard_rates(prices.date):
@@ -58,7 +62,7 @@ def show(model: str, provider: str | None, snapshot: tuple[str, ...]) -> None:
         "To set your own rates, save these lines as my-prices.csv, with each rate in dollars per "
         "million tokens. Then add `--snapshot my-prices.csv` to any command."
     )
-    own = pd.DataFrame([{"model": model} | rates])
+    own = pd.DataFrame([names | rates])
     click.echo()
     echo_table(own, "csv")
 
@@ -113,7 +117,8 @@ def _announce(path: Path) -> None:
 @format_option()
 def diff(before: str, after: str, model: str, everything: bool, style: str) -> None:
     """Show the rates that differ between two snapshots, or in a file of your own prices."""
-    table = diff_snapshots(before, [before, after] if is_overlay(after) else after)
+    is_on_top = is_overlay(after) and not is_overlay(before)
+    table = diff_snapshots(before, [before, after] if is_on_top else after)
     table = table[
         (table["provider"] + "/" + table["model"]).str.contains(model.lower(), regex=False)
     ]

@@ -3,6 +3,7 @@ import os
 import shutil
 import tomllib
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from transport.canned import upstream
@@ -29,6 +30,17 @@ def test_a_bundled_snapshot_is_what_import_writes(shared, day, tmp_path):
     imported(shared / "price-catalogues" / f"genai-prices-{day}.json.gz", day, tmp_path)
     written = (tmp_path / f"{day}.jsonl").read_bytes()
     assert written == labkit.bundled("prices", f"{day}.jsonl").read_bytes()
+
+
+def test_a_tier_with_no_rate_for_long_prompts_rises_as_the_standard_rate_does(tmp_path):
+    entry = {"litellm_provider": "openai", "mode": "chat", "output_cost_per_token": 4e-6}
+    entry |= {"input_cost_per_token": 3e-6, "input_cost_per_token_above_200k_tokens": 6e-6}
+    entry |= {"input_cost_per_token_batches": 1e-6, "max_input_tokens": 10**6}
+    (tmp_path / "litellm.json").write_text(json.dumps({"gpt-new": entry}))
+    imported(tmp_path / "litellm.json", "2027-01-05", tmp_path)
+    calls = pd.DataFrame({"input_uncached": [100_000, 300_000], "output": 0, "tier": "batch"})
+    billed = labkit.bill(calls.assign(model="gpt-new"), snapshot=tmp_path / "2027-01-05.jsonl")
+    assert list(billed["usd"]) == pytest.approx([0.1, 0.6])
 
 
 def test_litellm_imports_from_a_url_and_is_then_immutable(tmp_path):

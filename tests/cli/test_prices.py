@@ -1,3 +1,4 @@
+import pytest
 from click.testing import CliRunner
 
 import labkit
@@ -31,3 +32,28 @@ def test_the_rates_that_the_table_leaves_out_are_named():
     printed = show("claude-haiku-5-5", "--snapshot", "2027-01-02")
     assert "a prompt of over 100,000 tokens" in printed
     assert printed.endswith("output,cache_write_1h\nclaude-haiku-5-5,0.1,0.01,0.125,0.5,0.2\n")
+
+
+@pytest.mark.parametrize(
+    ("asked", "provider", "model"),
+    [
+        ("claude-opus-4-6 --provider bedrock", "bedrock", "us.anthropic.claude-opus-4-6-v1:0"),
+        ("anthropic/claude-opus-4-6", "anthropic", "claude-opus-4-6"),
+    ],
+)
+def test_the_lines_for_one_providers_model_price_its_calls_alone(asked, provider, model, tmp_path):
+    own = tmp_path / "my-prices.csv"
+    header, line = show(*asked.split()).splitlines()[-2:]
+    own.write_text(f"{header},discount\n{line},50\n")
+    for seller, name, share in [(provider, model, 0.5), ("google", "claude-opus-4-6", 1)]:
+        listed, mine = (labkit.price_of(name, provider=seller, snapshot=s) for s in (None, own))
+        assert mine.rates["output"] == share * listed.rates["output"]
+
+
+def test_two_files_of_ones_own_prices_are_compared_and_not_stacked(tmp_path):
+    for off in (20, 25):
+        (tmp_path / f"{off}.csv").write_text(f"model,discount\ngpt-4o,{off}\n")
+    files = [str(tmp_path / name) for name in ("20.csv", "25.csv")]
+    options = ["--model", "openai/gpt-4o", "--format", "csv"]
+    run = CliRunner().invoke(main, ["prices", "diff", *files, *options])
+    assert "standard,output,8,7.5" in run.stdout
