@@ -527,7 +527,12 @@ CASES = {
     ),
     "silent-truncation": (
         [ollama(PROSE, 256, num_ctx=256), ollama(PROSE, 300), ollama("海" * 5000, 512)],
-        [ollama(PROSE, 1500), ollama(PROSE, 2048), ollama(" " * 9000 + "Hello", 20)],
+        [
+            ollama(PROSE, 1500),
+            ollama(PROSE, 2048),
+            ollama(" " * 9000 + "Hello", 20),
+            ollama(f"<think>{PROSE}</think>Hello", 20),
+        ],
     ),
     "llama-context-overflow": (
         [

@@ -128,6 +128,13 @@ def test_tools_that_an_agent_adds_in_its_input_have_their_schemas():
     assert list(verdicts) == ["breaks schema", "free text", "breaks schema"]
 
 
+def test_a_tool_that_was_loaded_by_itself_is_called_in_a_namespace_of_its_own_name():
+    tool = {"type": "function", "name": "read", "parameters": {"required": ["path"]}}
+    use = {"type": "function_call", "name": "read", "namespace": "read", "arguments": "{}"}
+    made = responses_call({"input": [], "tools": [tool | {"defer_loading": True}]}, use)
+    assert list(labkit.check_arguments([made])["verdict"]) == ["breaks schema"]
+
+
 def test_the_text_of_a_custom_tool_need_not_be_json():
     whole = responses_call({}, {"type": "custom_tool_call", "name": "x", "input": "text(1); " * 9})
     body = labkit.write_reply(whole.reply, protocol="responses", stream=True)

@@ -34,3 +34,11 @@ def test_a_custom_tool_on_chat_is_a_tool_call():
     body = {"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
     reply = assemble(json.dumps(body).encode(), "chat")
     assert reply.tool_calls == [ToolCall("exec", "ls", None, "c", custom=True)]
+
+
+def test_fields_that_a_server_fills_with_empty_strings_are_no_tool_calls():
+    function, unused = {"name": "ls", "arguments": "{}"}, {"name": "", "input": ""}
+    call = {"id": "c", "type": "function", "function": function, "custom": unused}
+    message = {"tool_calls": [call], "function_call": {"name": "", "arguments": ""}}
+    reply = assemble(json.dumps({"choices": [{"message": message}]}).encode(), "chat")
+    assert reply.tool_calls == [ToolCall("ls", "{}", {}, "c")]

@@ -1,5 +1,7 @@
 """Detectors for token counts: missing, counted twice, left out or too small for the prompt."""
 
+import re
+
 from labkit.analysis.quirks.detector import Detector, Evidence, Seen
 from labkit.analysis.quirks.requests import prompt_text
 from labkit.assemblers.usage import count
@@ -9,6 +11,7 @@ from labkit.records.jsontext import dig
 
 _USAGE = rb'(_tokens|Tokens|TokenCount|eval_count)"\s*:\s*"?\d'
 _REASONING = ("completion_tokens_details.reasoning_tokens", "reasoning_tokens")
+_THOUGHT = re.compile(r"(?s)<think>.*?(?:</think>|\Z)")  # which chat templates leave out
 _GEMINI_PARTS = (
     "promptTokenCount",
     "toolUsePromptTokenCount",
@@ -129,7 +132,7 @@ def truncated_prompt(seen: Seen) -> Evidence | None:
     at_a_window = counted >= 256 and counted.bit_count() == 1
     if not at_a_window and counted * 5 > len(seen.call.request or b""):
         return None  # as in nearly every call, so the words need no counting
-    words = prompt_text(request, "system", "messages").split()
+    words = _THOUGHT.sub("", prompt_text(request, "system", "messages")).split()
     fewest = max(len(words), estimate_tokens("".join(words)) // 4)
     if counted < (fewest if at_a_window else 0.75 * fewest - 50):
         text = f"{counted:,} input tokens were counted for a prompt of at least {fewest:,}"

@@ -190,7 +190,7 @@ class Chat(Assembler):
             self.get("text", "text").add(content)
         if delta.get("refusal"):
             self.get("refusal", "refusal").add(delta["refusal"])
-        if delta.get("function_call"):
+        if _is_filled(delta.get("function_call")):
             self._tool_call({"index": "function_call", "function": delta["function_call"]})
         for served in (delta.get("provider_metadata") or {}).values():
             self.upstream = dig(served, "usageMetadata") or self.upstream
@@ -213,6 +213,8 @@ class Chat(Assembler):
 
     def _tool_call(self, call: Json) -> None:
         custom = call.get("custom")
+        if call.get("function") and not _is_filled(custom):
+            custom = None
         function = custom or call.get("function") or {}
         index, fragment = call.get("index"), function.get("input" if custom else "arguments")
         id, name = string(call.get("id")), string(function.get("name"))
@@ -252,3 +254,8 @@ class Chat(Assembler):
         served = read_usage("gemini", self.upstream)
         if served and count(self.upstream, "totalTokenCount") and usage.input == served.input:
             usage.output = served.output  # the gateway's own total leaves the thoughts out
+
+
+def _is_filled(value: Any) -> bool:
+    """Some servers send every field, with an object of empty strings for one that is unused."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)

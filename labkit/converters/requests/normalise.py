@@ -83,8 +83,11 @@ def _media(media: Media) -> None:
 
 
 def full_name(namespace: str | None, name: str) -> str:
-    """A tool's name where there are no namespaces. `functions` is the default one."""
-    return name if namespace in (None, "functions") else f"{namespace}__{name}"
+    """A tool's name where there are no namespaces.
+
+    `functions` is the default one, and a tool that was loaded by itself is in one of its own name.
+    """
+    return name if namespace in (None, "functions", name) else f"{namespace}__{name}"
 
 
 def _tool_call(use: ToolUse) -> None:
