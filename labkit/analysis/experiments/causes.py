@@ -80,6 +80,8 @@ def _pieces(side: Side) -> pd.DataFrame:
     billed, run = side.billed, run_of(side.billed)
     uncounted = billed["input"].isna() & (billed["price_basis"] != "failed")
     whole = ~run.isin(run[uncounted])  # a run with such a call would seem to have shrunk
+    if len(priced := side.runs["usd"].dropna()):  # the cost is that of these runs alone
+        whole = run.isin(priced.index)
     found = found.merge(billed.loc[whole, ["source", "exchange"]].drop_duplicates())
     sums = found.groupby(["kind", "name"])[["tokens", "usd"]].sum(min_count=1)
     return sums / max(1, run[whole].nunique())

@@ -137,13 +137,15 @@ def _side(
 
 
 def cost_causes(old: Side, new: Side) -> pd.DataFrame:
-    """The change in the cost of one run, by cause.
+    """The change in the cost of one run, by cause, over the runs whose cost is known.
 
     `spend_change` compares sums, so the part that is due only to the number of runs is taken out.
     """
-    change = spend_change(old.billed, new.billed)
-    usd, runs = change.causes["usd"].copy(), [max(1, len(side.runs)) for side in (old, new)]
-    usd["call count"] -= change.usd_before * (runs[1] / runs[0] - 1)
-    known = old.runs["usd"].notna().any() and new.runs["usd"].notna().any()
-    usd = usd[(usd.abs() > 1e-12) & known] / runs[1]
+    before, after = (side.runs["usd"].dropna().index for side in (old, new))
+    change = spend_change(
+        old.billed[run_of(old.billed).isin(before)], new.billed[run_of(new.billed).isin(after)]
+    )
+    usd = change.causes["usd"].copy()
+    usd["call count"] -= change.usd_before * (len(after) / max(1, len(before)) - 1)
+    usd = usd[(usd.abs() > 1e-12) & (not before.empty and not after.empty)] / max(1, len(after))
     return usd.sort_values(key=abs, ascending=False).reset_index()

@@ -67,7 +67,10 @@ def findings(table: pd.DataFrame) -> list[str]:
     if len(few := known[verdicts == "too few runs"]):
         moved = few.index[few["change"].abs() > NEGLIGIBLE * few["before"]]
         said += [f"T{in_words(table, metric)[1:]}." for metric in moved]
-        said.append(f"To tell a change from noise, labkit needs {FEWEST_RUNS} runs on each side.")
+        needs = f"To tell a change from noise, labkit needs {FEWEST_RUNS} runs on each side"
+        if len(few) < len(known):  # there are enough runs, but they lack these figures
+            needs += f" that report {listing(list(map(_named, few.index)), len(few))}"
+        said.append(f"{needs}.")
     return said
 
 

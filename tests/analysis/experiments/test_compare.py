@@ -273,3 +273,11 @@ def test_a_call_with_no_counts_is_not_taken_for_a_prompt_that_shrank():
     after = responses(*requests)
     after[1].reply.usage = None
     assert labkit.compare_causes(responses(*requests), after).context.empty
+
+
+def test_a_run_with_no_price_is_in_no_cause_of_the_change_in_cost():
+    rows = pd.DataFrame({"session": list("abc"), "model": "gpt-5.4", "output": 50})
+    rows["input_uncached"] = 900
+    unpriced = rows[:1].assign(session="d", model="made-up", input_uncached=90_000)
+    causes = labkit.compare_causes(labkit.load(rows), labkit.load(pd.concat([rows, unpriced])))
+    assert causes.cost.empty and causes.context.empty
