@@ -70,7 +70,9 @@ def migration_check(
     turns = turns[turns["requests"].isin([1])]
     readable = turns["has_request"] & turns["protocol"].isin(list(FORMATS))
     met = _of_the_model(turns, row, model, snapshot) if model else {}
-    met["not checked", "", "the source does not hold these requests"] = turns[~readable]
+    met["not checked", "", "the source does not hold these requests"] = turns[~turns["has_request"]]
+    foreign = turns[turns["has_request"] & ~readable]
+    met["not checked", "protocol", "labkit does not convert requests in this protocol"] = foreign
     found = [
         (outcome, path, own(detail), len(rows), *rows[["source", "exchange"]].iloc[0])
         for (outcome, path, detail), rows in met.items()

@@ -52,7 +52,7 @@ def _single(value: Any) -> Any:
 
 def _parsed(name: str, text: str) -> Any:
     """A number, True, False, None or a list, as in Python; anything else is text."""
-    if name == "source" and not text.startswith("["):
+    if name == "search" or (name in ("source", "baseline", "trial") and not text.startswith("[")):
         return text
     try:
         return literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)

@@ -213,9 +213,8 @@ def _is_safe(name: str, value: Any) -> bool:
     if name in ("as_model", "provider") and isinstance(value, str):
         return is_public(value, name.removeprefix("as_"))
     pattern = r"([\w-]+/)?[\w.-]+" if name == "tz" else r"\d{4}-\d\d-\d\d"
-    return (
-        value is None or isinstance(value, int | float) or bool(re.fullmatch(pattern, str(value)))
-    )
+    is_setting = isinstance(value, int | float) or bool(re.fullmatch(pattern, str(value)))
+    return value is None or (is_setting and name != "search")
 
 
 def _tidy(notebook: Any, parameters: Mapping[str, Any], *, redact: bool) -> None:

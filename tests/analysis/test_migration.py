@@ -65,3 +65,10 @@ def test_converting_only_what_is_new_finds_the_same(monkeypatch, provider):
     monkeypatch.setattr(migration, "_REMEMBERED", 0)
     assert quick.equals(labkit.migration_check(calls, provider=provider))
     assert provider != "mistral" or set(quick["calls"]) == {8}
+
+
+def test_a_request_in_a_protocol_that_is_not_converted_is_not_said_to_be_missing():
+    calls = list(labkit.load(LOOP))
+    calls[0].protocol = "bedrock"
+    counts = counted(calls, provider="mistral")
+    assert dict(counts["not checked"]) == {"protocol": 1}

@@ -2,10 +2,12 @@
 
 import pandas as pd
 import pytest
+from analysis.cache.loops import loop
 from pages import REBUILT, run
 
 import labkit
 from labkit import views
+from labkit.readers import recording
 
 pytestmark = pytest.mark.usefixtures("blank_page")
 
@@ -59,3 +61,13 @@ def test_a_row_that_sums_calls_counts_as_all_of_them(tmp_path):
     source = str(tmp_path / "usage.csv")
     outputs = run("14", target_model="gpt-4.1-mini", source=source, columns=columns)[0]["outputs"]
     assert any("gpt-4.1 | 7 | $0.28 | $0.06" in piece.text for piece in outputs)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_simulation_that_does_not_fit_is_not_called_a_missing_price(tmp_path):
+    calls = loop(read=0)
+    for call in calls:
+        call.body = labkit.write_reply(call.reply, protocol="anthropic")
+    (source := tmp_path / "run.jsonl").write_bytes(b"".join(map(recording.encode, calls)))
+    text = answer("14", source=str(source), target_model="claude-sonnet-4-5")
+    assert "does not fit these calls" in text and "no price" not in text

@@ -51,6 +51,12 @@ def test_only_and_parameters(tmp_path):
     assert "no chosen notebook has" in labkit_command("report", "-p", "sinse", "1").stderr
 
 
+def test_a_number_that_is_searched_for_is_text_and_is_redacted(tmp_path):
+    log = save(tmp_path / "log.jsonl", session(1, 2)[0])
+    report(out := tmp_path / "out", log, "--only", "13", "-p", "search", "5550142388", "--redact")
+    assert not any("5550142388" in path.read_text() for path in out.iterdir())
+
+
 def test_a_sweep_goes_on_after_a_failed_run(tmp_path):
     save(tmp_path / "=run.jsonl", session(1, 5)[0])
     (tmp_path / "grid.toml").write_text(

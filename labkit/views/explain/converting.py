@@ -78,7 +78,7 @@ def _what_breaks(check: pd.DataFrame, provider: str) -> str:
     name, said = value_label("target", provider), []
     kinds, calls = check["outcome"].value_counts(), check.groupby("outcome")["calls"].sum()
     of_model = check["path"] == "model"
-    unread = check.loc[(check["outcome"] == "not checked") & ~of_model, "calls"].sum()
+    unchecked = check[check["outcome"] == "not checked"].groupby("path")["calls"].sum()
     if rejected := kinds.get("rejected"):
         said.append(
             f"As they are, the recorded requests would be rejected by {name} for "
@@ -96,12 +96,14 @@ def _what_breaks(check: pd.DataFrame, provider: str) -> str:
         said.append(
             f"{count(calls['too long'], 'prompt')} would not fit the model's context window."
         )
-    if unread:
+    if foreign := unchecked.get("protocol"):
+        said.append(f"labkit does not convert the protocol of {count(foreign, 'request')}.")
+    if unchecked.get(""):
         said.append(
             f"For calls from logs or exports, labkit cannot check that {name} would accept them, "
             "since it lacks the whole request. To check, use `labkit record` on a new run."
         )
-    if (of_model & (check["outcome"] == "not checked")).any():
+    if "model" in unchecked:
         said.append("The model's context window is not known, so check that your prompts fit.")
     elif not said:
         said.append("There is no request to check." if len(check) else "Nothing would break.")
@@ -126,10 +128,12 @@ def switch(
     """
     name, after, basis = _named(target), None, ""
     snapshot = page.current.settings.snapshot
-    if moved is None or moved["usd"].isna().all():
+    if moved is not None and (doubt := misfit(cache_traffic(revealed(traffic)), snapshot, None)):
+        cost = doubt
+    elif moved is None or moved["usd"].isna().all():
         cost = f"labkit has no price for {name}."
         basis = "To give a model a price of your own, run `labkit prices show MODEL`."
-    elif not (cost := misfit(cache_traffic(revealed(traffic)), snapshot, None) or ""):
+    else:
         cost, basis = _cost_there(billed, moved, name)
         after = moved["usd"].sum()
         if not find_provider(target[0]).usual_model:
