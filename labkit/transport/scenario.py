@@ -133,8 +133,7 @@ def _requests(script: _Script, model: str | None) -> Iterator[Request]:
         system = system if step.system is None else step.system
         history = (history if step.history is None else step.history) + step.append
         if step.filler and history:
-            padded = f"{filler(step.filler)}\n\n{history[-1].get('content', '')}"
-            history[-1] = history[-1] | {"content": padded}
+            history[-1] = _padded(history[-1], filler(step.filler), step.protocol)
         body, messages = _overlay(script.request, step.request), history
         if system and (field := _system_field(system, step.protocol)):
             body = field | body
@@ -148,6 +147,16 @@ def _requests(script: _Script, model: str | None) -> Iterator[Request]:
         elif messages:
             body["messages"] = messages
         yield Request(label, step.protocol, body)
+
+
+def _padded(message: Json, words: str, protocol: Protocol) -> Json:
+    """The words go before a message's text, or after its blocks, where tool results come first."""
+    key = "parts" if protocol == "gemini" else "content"
+    if not isinstance(content := message.get(key, ""), list):
+        return message | {key: f"{words}\n\n{content}"}
+    typed = {"type": "input_text" if protocol == "responses" else "text"}
+    block = {"text": words} | ({} if protocol in ("gemini", "bedrock") else typed)
+    return message | {key: [*content, block]}
 
 
 def _system_field(text: str, protocol: Protocol) -> Json | None:

@@ -176,3 +176,22 @@ def test_a_scenario_says_why_its_steps_failed(tmp_path):
     with upstream(lambda request: request.whole(b"", status=307)) as server:
         command = ["scenario", "loop-frozen", server.url, "--out", str(tmp_path / "run.jsonl")]
         assert "the server redirected the request" in CliRunner().invoke(main, command).output
+
+
+@pytest.mark.parametrize(
+    ("protocol", "key", "kind"),
+    [
+        ("gemini", "parts", ""),
+        ("bedrock", "content", ""),
+        ("anthropic", "content", 'type = "text", '),
+        ("responses", "content", 'type = "input_text", '),
+    ],
+)
+def test_filler_is_one_more_block_of_a_message_that_has_blocks(protocol, key, kind, tmp_path):
+    message = f'{{role = "user", {key} = [{{{kind}text = "Hi"}}]}}'
+    (path := tmp_path / "long.toml").write_text(
+        f'[steps.long]\nprotocol = "{protocol}"\nfiller = 30\nappend = [{message}]'
+    )
+    [[sent]] = load_scenario(path).requests[0].body.values()
+    said, added = sent[key]
+    assert added | {"text": "Hi"} == said and len(added["text"].split()) == 30
