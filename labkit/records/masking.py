@@ -81,7 +81,11 @@ _NAMED = re.compile(
     )  # Then come spaces and quotes of any kind. An escape is passed over whole.
     (?: \\++ (?: [nrt] | u[0-9a-f]{4} | (?![bfu/]) ) | ["'`\t ] | \xe2\x80[\x98-\x9d] | \xc2\xa0
       | (?<=:)\*\*(?=\ ) ){0,48}+
-    ( # Code has dots too, so a value with punctuation must mix digits and letters, and be no call.
+    (?! [\w.]{0,22}? private_?key )  # the name of a type or a function
+    ( # In quotes, a value with a digit and a symbol is no code. Stars may be an earlier mask.
+      (?<=["']) (?! \$ | [^"']{0,40}? \*\*\* ) (?= [^"']{0,80}? \d ) (?= [^"']{0,80}? [\#@!$^&*] )
+      [-+/~%\w.\#@!$^&*()=?]{20,256}+ (?= \\*+ ["'] )
+    | # Code has dots too, so a value with punctuation must mix digits and letters, and be no call.
       (?= [-+/~%\w.\#@!$^]{20} ) (?= [-~\w.\#@!$^]{0,80}? \d[a-z\#@!$^]{1,40}+\d )
       [-+/~%\w]*+ (?: (?: [.\#!$^] | @(?![-\w]++\.) )++ [-+/~%\w]++ ){1,8}+ (?!\()
     | (?= [-+/~%a-z_]{0,64}+\d ) (?= [-~%\w]{0,40}? [+/a-z0-9]{10} )  # not the name of a variable

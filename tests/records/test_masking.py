@@ -126,6 +126,13 @@ def test_a_password_that_is_given_to_curl(command, masked):
     assert mask_secrets(command) == masked == mask_secrets(masked)
 
 
+def test_a_value_in_quotes_may_hold_any_symbol():
+    text = """SECRET_KEY = 'made-up-k3$&x(@m#)=q+w*z!e^r'; PASSWORD="$PASSWORD_OF_SERVER_2\""""
+    masked = text.replace("made-up-k3$&x(@m#)=q+w*z!e^r", "*" * 28)
+    assert mask_secrets(text) == masked
+    assert mask_secrets(json.dumps(text)) == json.dumps(masked)
+
+
 def test_two_keys_stay_different_once_masked():
     assert mask_secrets("sk-" + noise(48, seed=1)) != mask_secrets("sk-" + noise(48, seed=2))
 
@@ -201,6 +208,7 @@ def test_files_and_folders_are_private(tmp_path):
         "std::vector<Token> utf8ContinuationTokens;",
         "const token = process.env.AUTH0_MANAGEMENT_TOKEN;",
         "token = encoding.utf8ToBase64(value)",
+        "private_key: PKCS7PrivateKeyTypes,",
         "secret: ./certificates/x509v3.example.pem",
     ],
 )
