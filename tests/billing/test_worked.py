@@ -57,3 +57,15 @@ def test_a_failed_call_is_no_part_of_the_unpriced_share():
 def test_a_grounded_prompt_is_charged_once_however_many_searches_it_made():
     billed = bill(CALL | {"model": "gemini-2.5-flash", "web_searches": 3})
     assert billed["usd_tools"][0] == pytest.approx(35 / 1000)
+
+
+def test_sound_has_its_own_rates_on_openais_first_audio_models():
+    counts = {"input_uncached": 49, "input_audio": 25, "output": 30, "output_audio": 20}
+    billed = bill({"model": "gpt-4o-audio-preview-2025-06-03"} | counts)
+    assert billed["usd"][0] == pytest.approx((24 * 2.5 + 25 * 40 + 10 * 10 + 20 * 80) / 1e6)
+
+
+def test_mistrals_alias_has_the_price_of_the_model_behind_it_on_each_day():
+    days = ["2025-11-01", "2025-12-14", "2026-11-01"]
+    prices = [labkit.price_of("mistral-large-latest", on=day) for day in days]
+    assert [price.rates["input"] for price in prices] == [2, 0.5, 0.7]
