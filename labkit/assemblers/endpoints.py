@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from labkit.assemblers.errors import failure
+from labkit.assemblers.finish import FINISHES
 from labkit.assemblers.usage import count, read_usage, sum_of, total
 from labkit.assemblers.usage_fields import EVENT_KEYS
 from labkit.records import Reply, Usage
@@ -10,6 +12,7 @@ from labkit.records.jsontext import Json, dig, string
 from labkit.records.resources import bundled, read_toml
 
 FREE, BY_MODEL, UNKNOWN = "free", "by model", "unknown"
+_REASONS = ("finish_reason", "delta.finish_reason", "stop_reason")
 API = read_toml(bundled("data", "api-paths.toml"))
 
 
@@ -36,11 +39,17 @@ def reply_in(events: list[Json], kind: str, stated: Usage | None = None) -> Repl
         reply.model = string(holder.get("model")) or reply.model
         reply.id = reply.id or string(holder.get("id"))
         reply.usage = _usage_in(event) or reply.usage
+        reasons = (string(dig(event, *path.split("."))) for path in _REASONS)
+        reply.raw_finish = next(filter(None, reasons), reply.raw_finish)
         unread += EVENT_KEYS["usage_only"].strays(event)
     reply.add_unread(unread)
     if reply.usage:
         reply.finish = "stop"
         _add_implied_counts(reply.usage, kind)
+    if reply.raw_finish:
+        reply.finish = FINISHES["other"].get(reply.raw_finish, "unknown")
+    if reply.finish == "error":
+        reply.error = failure("server", f"the model stopped with {reply.raw_finish}")
     return reply
 
 

@@ -130,6 +130,8 @@ def _complete_openai(usage: Usage, raw: Json) -> None:
     elif prompt is not None and read <= prompt:
         # Where the reads and writes do not both fit, the same tokens were reported as both.
         usage.input_uncached = prompt - (cached if cached <= prompt else read)
+    if gap > 0 and "prompt_audio_seconds" in raw:
+        usage.input_audio = usage.input_audio or gap
     if gap > 0 and gap == usage.input_audio:  # Mistral's prompt leaves out its audio
         usage.input_uncached = total(usage.input_uncached, gap)
     elif gap > 0 and reasoning in (gap, None):

@@ -156,7 +156,7 @@ def _by_counts(row: Row) -> Hashable:
 
 def _same_response(one: Row, other: Row) -> bool:
     """Whether rows with one response id are one call. A mock may repeat an id at other times."""
-    unique = len(one["response_id"]) >= _UNIQUE_ID
+    unique = len(one["response_id"]) >= _UNIQUE_ID and "redacted" not in one["response_id"].lower()
     same_format = one["format"] == other["format"]
     agree = one["output"] == other["output"] and _same_model(one, other)
     if not agree and (same_format or not unique):

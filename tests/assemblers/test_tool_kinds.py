@@ -42,3 +42,10 @@ def test_fields_that_a_server_fills_with_empty_strings_are_no_tool_calls():
     message = {"tool_calls": [call], "function_call": {"name": "", "arguments": ""}}
     reply = assemble(json.dumps({"choices": [{"message": message}]}).encode(), "chat")
     assert reply.tool_calls == [ToolCall("ls", "{}", {}, "c")]
+
+
+def test_a_tool_call_that_the_limit_cut_off_behind_a_router_ends_as_length():
+    call = {"id": "c", "function": {"name": "ls", "arguments": '{"path": "sr'}}
+    choice = {"finish_reason": "tool_calls", "native_finish_reason": "max_output_tokens"}
+    body = {"choices": [choice | {"message": {"tool_calls": [call]}}]}
+    assert assemble(json.dumps(body).encode(), "chat").finish == "length"

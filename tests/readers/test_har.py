@@ -6,6 +6,8 @@ import pytest
 from readers.logs import TIME, anthropic
 from readers.test_meanings import doubts
 
+import labkit
+
 
 def exchange(body, request=None, **headers):
     asked = {"method": "POST", "url": "https://api.anthropic.com/v1/messages"}
@@ -45,3 +47,20 @@ def test_captures_that_overlap_repeat_a_reply(second, doubt, load):
     [entry] = exchange(anthropic(9, 0, 1) | {"id": "msg_" + "a" * 24})["log"]["entries"]
     entries = [entry | {"startedDateTime": TIME(at)} for at in (0, second)]
     assert doubts(load({"log": {"entries": entries}}))[:15] == doubt
+
+
+@pytest.mark.parametrize(
+    ("reason", "finish"),
+    [("COMPLETE", "stop"), ("MAX_TOKENS", "length"), ("ERROR", "error"), ("NEW", "unknown")],
+)
+def test_a_reply_with_no_assembler_keeps_its_finish_reason(reason, finish, load):
+    usage = {"billed_units": {"input_tokens": 9, "output_tokens": 3}}
+    archive = exchange({"finish_reason": reason, "usage": usage}, {"model": "command-r"})
+    archive["log"]["entries"][0]["request"]["url"] = "https://api.cohere.com/v2/chat"
+    assert list(load(archive).turns()["finish"]) == [finish]
+
+
+def test_calls_whose_ids_were_scrubbed_are_not_copies(load, tmp_path):
+    for name in ("a.har", "b.har"):
+        load(exchange(anthropic(9, 0, 1) | {"id": "msg_REDACTED_1_REDACTED"}), name)
+    assert len(labkit.load(tmp_path).turns()) == 2

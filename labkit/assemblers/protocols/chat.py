@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import json
 
+from labkit.assemblers.finish import neutral_finish
 from labkit.assemblers.parts import PartBuffer
 from labkit.assemblers.protocols.base import Assembler, ExactEvent, joined_text
 from labkit.assemblers.usage import count, read_usage
@@ -137,6 +138,9 @@ class Chat(Assembler):
             self.failure = choice
         self.add_usage(choice.get("usage"))  # Moonshot
         reason = choice.get("finish_reason")
+        native = string(choice.get("native_finish_reason"))
+        if reason == "tool_calls" and neutral_finish("chat", native) == "length":
+            reason = native  # OpenRouter says tool_calls even if the output limit cut one off
         if reason:
             self.raw_finish, self.ended = string(str(reason)), True
             self.end_calls()
@@ -153,9 +157,12 @@ class Chat(Assembler):
         """Whether a stream with no finish reason is complete all the same.
 
         It is if the first output count came just before `[DONE]` and every tool call parses.
+        Spoken output ends by saying when it expires.
         """
         if self.raw_finish is not None:
             return self.raw_finish == ""
+        if self.buffers and dig(self.buffers[-1].value, "expires_at"):
+            return True
         counted_last = self.usage_frame is not None and self.usage_frame + 1 == self.closed_at
         return counted_last and all(call.parses for call in self.of_kind("tool"))
 
