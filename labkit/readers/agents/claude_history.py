@@ -124,9 +124,10 @@ class History(Struct):
                 self.queued.append(Block(kind_of_user_text(text), text, media=media))
             case "dequeue":  # it starts a turn, and gets a line of its own
                 del self.queued[:1]
-            case "remove" if time:
-                self.taken += [(time, block) for block in self.queued if block.text]
-                self.queued = []
+            case "remove" if time and self.queued:  # a typed message goes before a job's notice
+                self.queued.remove(block := min(self.queued, key=lambda each: each.kind != "user"))
+                if block.text:
+                    self.taken.append((time, block))
             case _:
                 self.queued = []
 

@@ -182,11 +182,11 @@ class _Rollout(Struct):
         event = payload.type
         is_repeat = kind == "event_msg" and event in _NO_NEW_TEXT
         whole = {} if self.file.counts_only or is_repeat else line.whole("payload") or {}
-        if self.early and (kind != "response_item" or payload.role not in (None, "assistant")):
+        if event == "turn_aborted":  # an early count's answer may still follow
+            self.tools.abort(time)
+        elif self.early and (kind != "response_item" or payload.role not in (None, "assistant")):
             self._end_early_call()
-        if event in _TURN_EDGES:
-            if event == "turn_aborted":
-                self.tools.abort(time)
+        if event in _TURN_EDGES and not self.early:
             self.end_turn()
         if self.history and whole:
             self.history.add(kind, whole, time)

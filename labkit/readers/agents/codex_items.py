@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from msgspec import Struct
@@ -33,6 +33,8 @@ _FAILED = re.compile(
     r"Script (failed|error)|\w+ (verification )?failed|failed to |unsupported call"
     r"|execution error:|exec error:|error: |\w+ is unavailable|Error parsing|invalid "
 )
+# Early versions write a command's line only after it has run, but its result says how long it took.
+_STATED_SECONDS = re.compile(r'"duration_seconds": ?(\d{1,6}\.\d+)\}\}$')
 _STILL_RUNNING = re.compile(r"Script running with cell ID (\w+)")
 _PRINTED_EXIT = re.compile(
     r'(?im)(?:[{,] ?"exit_code"|^exit(?:[ _]?code)?|^Process exited with code)[:= ] ?(-?\d{1,10})\b'
@@ -90,6 +92,8 @@ class Tools(Struct):
         if cell := _STILL_RUNNING.match(text):
             self.cells.setdefault(cell[1], run)
         run.end(time, self._outcome(run, text))
+        if time and run.started and (took := _STATED_SECONDS.search(text[-40:])):
+            run.started = min(run.started, time - timedelta(seconds=float(took[1])))
         slow = None if cell else self.cells.pop(self.waiting.get(run.id), None)
         if slow and slow.id not in self.shown:
             slow.end(slow.ended, self._outcome(slow, text))

@@ -274,6 +274,7 @@ def test_a_notice_of_a_plans_limit_is_kept_on_the_call_before_it(notice, is_limi
     [
         ("enqueue remove", 1),
         ("enqueue remove attachment", 1),  # newer versions log it again, as it is sent
+        ("notice enqueue remove dequeue", 1),
         ("enqueue popAll remove", 0),
         ("enqueue dequeue", 0),  # that would start a turn, with a line of its own
         ("enqueue", 0),
@@ -283,9 +284,11 @@ def test_older_versions_show_a_message_typed_during_work_only_in_the_queue(steps
     queue = {"type": "queue-operation", "timestamp": at(2)}
     special = {"enqueue": queue | {"operation": "enqueue", "content": "Use tabs"}}
     special["attachment"] = attached(type="queued_command", prompt="Use tabs")
+    special["notice"] = special["enqueue"] | {"content": "<agent-notification>Done"}
     middle = [special.get(step, queue | {"operation": step}) for step in steps.split()]
     said = between_two_calls(load, *middle)
-    assert rows(said[said["text"] == "Use tabs"], "kind task turn") == [("user", 1, 2)] * typed
+    shown = said[said["text"].str.contains("tabs|notification", na=False)]
+    assert rows(shown, "kind task turn") == [("user", 1, 2)] * typed
 
 
 @pytest.mark.parametrize(("second", "calls"), [(20, [2]), (5000, [1, 1])])

@@ -72,6 +72,18 @@ def test_early_versions_write_an_answer_and_its_results_after_its_count(load):
     assert rows(said, "kind exchange") == kinds
 
 
+def test_an_early_answer_may_follow_the_end_of_its_turn_and_state_its_commands_time(load):
+    aborted = {"timestamp": TIME(2), "type": "event_msg", "payload": {"type": "turn_aborted"}}
+    output = '{"output":"","metadata":{"exit_code":0,"duration_seconds":1.5}}'
+    ran = [
+        item(2, "function_call", call_id="a", name="shell", arguments="{}"),
+        item(2, "function_call_output", call_id="a", output=output),
+    ]
+    traffic = load(lines(*HEAD, COUNTS[0], aborted, *ran, HEAD[1], COUNTS[1]))
+    assert rows(traffic.turns(), "output tool_calls") == [(10, 1), (20, 0)]
+    assert list(labkit.tool_runs(traffic)["seconds"]) == [1.5]
+
+
 def test_a_patch_in_a_script_is_charged_to_each_of_its_files(load):
     patch = f"*** Begin Patch\n*** Add File: a.py\n+{'x = 1 ' * 300}\n*** Add File: /p/b.py\n+"
     patch += f"{'x = 1 ' * 100}\n*** End Patch"
