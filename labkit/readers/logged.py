@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from labkit.assemblers.errors import classify
+from labkit.assemblers.errors import classify, failure
 from labkit.readers.fields import elapsed, finish_of, text_at, value_at
 from labkit.records import Call, Error, Part, Reasoning, Reply, Text, ToolCall, Usage
 from labkit.records.jsontext import Json, dumps, loads, objects, parse_arguments, string
@@ -14,6 +14,7 @@ from labkit.records.jsontext import Json, dumps, loads, objects, parse_arguments
 LONGEST_CALL = 3600  # seconds; a longer silence before an answer is a resumed session
 _TOOL_BLOCKS = ("tool_use", "toolCall", "tool")
 _STATUS_AND_BODY = re.compile(r"(?:[\w ]*[Ee]rror[\w ]*:? \(?)?([45]\d\d)\b[\s):-]*(.*)", re.DOTALL)
+_NO_ANSWER = re.compile(r"(?i)connection error|request timed out|fetch failed|.{0,80}\bE(?-i:CONN)")
 _REMOTE = re.compile(r"(?:(?:https?|ssh|git)://[^/]*/|[\w.@-]{2,}:(?!//))(?P<path>[^?#]*)")
 HOME = re.compile(r"^(\w:)?/((var/|mnt/\w/)?(home|Users)/[^/]+|root)(?=/)")
 _WORKTREES = [  # each gives the checkout, or only its name where the tool keeps them elsewhere
@@ -47,7 +48,9 @@ def _classified(error: Any) -> Error:
     """The SDKs write an error as its status and then its body, such as `429 {"error": ...}`."""
     if isinstance(error, str) and (found := _STATUS_AND_BODY.match(error)):
         return classify(int(found[1]), loads(found[2]) or found[2])
-    return classify(None, error)
+    if isinstance(error, str) and _NO_ANSWER.match(error):
+        return failure("network", error[:4000])
+    return classify(None, (isinstance(error, str) and loads(error)) or error)
 
 
 def add_caveat(calls: Iterable[Call], caveat: str) -> None:

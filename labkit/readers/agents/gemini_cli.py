@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from labkit.assemblers.unknown_fields import KnownFields
 from labkit.assemblers.usage import check_total, total
 from labkit.readers.agents.lines import Line, Lines
-from labkit.readers.agents.transcript import SUBAGENT, Transcript
+from labkit.readers.agents.transcript import STOPS, SUBAGENT, Transcript
 from labkit.readers.blocks import blocks_of_message, content_of
 from labkit.readers.fields import UsageFields, objects_at, text_at, time_at, tokens, value_at
 from labkit.readers.file import File, Json, strict_json
@@ -30,9 +30,12 @@ _USAGE = UsageFields(
     "tool total", input_uncached="input", cache_read="cached", output="output", reasoning="thoughts"
 )
 _SPEAKERS = ("user", "gemini")
-_TYPES = (*_SPEAKERS, "info", "warning", "error")
+_NOTICES = ("info", "warning")
+_TYPES = (*_SPEAKERS, *_NOTICES, "error")
 _ENDED = ("success", "error", "cancelled")
 _SERVER = re.compile(r"\((.+) MCP Server\)$")
+# One answer's tools are logged together. Later ones are those of answers that had no text.
+_TOGETHER = timedelta(seconds=2)
 _UNIQUE = 32  # characters of an id that no other session has, unless it imported the message
 
 
@@ -132,11 +135,14 @@ class _Session(Struct):
                 folder = self.file.path.parent.name
                 call.agent, call.agent_type = call.session, SUBAGENT
                 call.session = call.session if folder == "chats" else string(folder)
-            set_times(call, start, time)
+            # An answer with no text may be written only when its person cancels its tool.
+            is_late = any(run.outcome in STOPS and run.ended == time for run in call.tool_runs)
+            set_times(call, None if is_late else start, time)
             time = max((run.ended for run in call.tool_runs if run.ended), default=time)
         elif message.get("content") and message.get("type") not in _TYPES:
             raise ValueError(unknown_message(message.get("type")))
-        self.latest = time or self.latest
+        if message.get("type") not in _NOTICES:  # a notice may stand just before its answer
+            self.latest = time or self.latest
         if self.keeps_text:
             self.entries[key] = message
 
@@ -226,7 +232,9 @@ def _run(tool: Json, started: datetime | None) -> ToolRun:
         run.server = string(server[1])
     if (status := tool.get("status")) in _ENDED or _parts(tool):
         answer = dig(next(iter(_parts(tool)), None), "functionResponse", "response")
-        run.end(time_at(tool, "timestamp"), outcome_of_response(run.name, status, answer))
+        ended = time_at(tool, "timestamp")
+        ended = max(ended, started) if ended and started else ended
+        run.end(ended, outcome_of_response(run.name, status, answer))
     return run
 
 
@@ -250,6 +258,10 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
     tools = objects_at(message, "toolCalls")
     if any(tool.get("agentId") for tool in tools):
         usage.add_caveat("subagents_unlogged")
+    runs = tuple(_run(tool, time) for tool in tools)
+    ends = [run.ended for run in runs if run.ended]
+    if ends and max(ends) - min(ends) > _TOGETHER:
+        usage.add_caveat("later_calls_unlogged")
     call = logged(
         message.get("model"),
         usage,
@@ -258,6 +270,5 @@ def _call(message: Json, header: Json, time: datetime | None) -> Call:
         session=session,
         project=(text_at(header, "projectHash") or "")[:12] or None,
     )
-    call.tool_runs = tuple(_run(tool, time) for tool in tools)
-    call.tool_call_count = len(tools)
+    call.tool_runs, call.tool_call_count = runs, len(runs)
     return call

@@ -310,6 +310,8 @@ def _subagents(data: Any) -> list[Json]:
             if not _account_for(parts, data):
                 return [data]
             del data["usage"]
+            for part in parts:
+                part.setdefault("agent", data.get("agent"))
     return parts
 
 

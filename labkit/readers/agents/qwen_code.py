@@ -17,6 +17,7 @@ from labkit.readers.file import File, Json
 from labkit.readers.logged import (
     add_caveat,
     logged,
+    logged_reply,
     parts_of,
     repo_of,
     set_times,
@@ -58,12 +59,18 @@ class _Event(Struct, gc=False):
     call_id: str | None = None
     ttft_ms: Any = None
     duration_ms: Any = None
+    error_message: Any = None
+    error_type: Any = None
     input_token_count: Count = None
     output_token_count: Count = None
     cached_content_token_count: Count = None
     thoughts_token_count: Count = None
     tool_token_count: Count = None
     total_token_count: Count = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.name.endswith(".api_error") and "Abort" not in str(self.error_type)
 
 
 class _Payload(Struct, gc=False):
@@ -128,7 +135,7 @@ class _Session(Struct):
         parts, agent = (line.message and line.message.parts) or [], _agent_of(line, event)
         if line.type == "tool_result":
             self.file.report_unread(line.usage_in("toolCallResult", _SUBAGENTS_SUM))
-        if event.name.endswith(".api_response"):
+        if event.name.endswith(".api_response") or event.is_failure:
             self._add_telemetry(line, event, agent)
         elif line.usageMetadata:
             self._add_answer(line, agent)
@@ -144,7 +151,7 @@ class _Session(Struct):
         if not self.file.counts_only:
             self._add_text(line.whole(), event, call, line.timestamp)
         if self.transcript:
-            self._transcribe(self.transcript, line, agent)
+            self._transcribe(self.transcript, line, agent, has_failed=event.is_failure)
         self.prompted = line.timestamp if parts else self.prompted
         if line.provenance == "real_user" and parts and line.type != "user":
             raise ValueError(unknown_message(line.type))
@@ -153,14 +160,17 @@ class _Session(Struct):
         counts = {name: getattr(event, key) for name, key in _EVENT_COUNTS.items()}
         stated = {name: count for name, count in counts.items() if count is not None}
         call = self._call(line, event.model, read_usage("gemini", stated), agent)
-        call.reply.id = string(event.response_id)
+        if event.is_failure:
+            call.reply = logged_reply(call.model, None, error=event.error_message or "unknown")
+        call.reply.id = string(event.response_id) or None
         call.agent_type = agent and (string(event.subagent_name) or SUBAGENT)
         call.first_token = amount(event.ttft_ms, 1000)
         call.duration = amount(event.duration_ms, 1000)
         call.started = line.timestamp and line.timestamp - timedelta(seconds=call.duration or 0)
-        if agent:
+        if agent or event.is_failure:
             self.last_call[agent] = call
-        self.in_telemetry.append(call)
+        if not event.is_failure:
+            self.in_telemetry.append(call)
 
     def _add_answer(self, line: _Line, agent: str | None) -> None:
         usage = read_usage("gemini", line.usageMetadata)
@@ -218,7 +228,9 @@ class _Session(Struct):
         waiting = (run for run in self.last_call[None].tool_runs if not run.ended)
         return next((run for run in waiting if run.name == facts.get("function_name")), None)
 
-    def _transcribe(self, transcript: Transcript, line: _Line, agent: str | None) -> None:
+    def _transcribe(
+        self, transcript: Transcript, line: _Line, agent: str | None, *, has_failed: bool
+    ) -> None:
         whole, own = line.whole(), line.agentId or None
         if not transcript.move_to(line.uuid, text_at(whole, "parentUuid"), own, line.timestamp):
             return
@@ -227,7 +239,7 @@ class _Session(Struct):
             transcript.move_to(agent=agent, time=line.timestamp)
             if not transcript.line.request:
                 transcript.start(Request())
-        is_answer = line.usageMetadata or line.type == "assistant" or agent != own
+        is_answer = line.usageMetadata or line.type == "assistant" or agent != own or has_failed
         if is_answer and agent in self.last_call:
             transcript.reply(self.last_call[agent])
             self.unsent = [] if agent == own else self.unsent

@@ -26,6 +26,36 @@ def test_a_call_starts_at_the_message_before_it(load):
     assert list(traffic.turns()["duration"]) == [3] == [call.duration for call in traffic]
 
 
+def with_tools(second, *ends, status="success"):
+    tools = [
+        {"id": f"t{n}", "name": "run_shell_command", "status": status, "timestamp": TIME(end)}
+        for n, end in enumerate(ends)
+    ]
+    return logs.gemini_answer("a", second, input=9, output=1) | {"toolCalls": tools}
+
+
+@pytest.mark.parametrize(
+    ("answer", "seconds"),
+    [
+        (with_tools(40), 39),
+        (with_tools(40, 39), 39),
+        (with_tools(40, 39, status="cancelled"), None),  # it waited to be approved
+    ],
+)
+def test_a_notice_before_an_answer_does_not_start_its_call(answer, seconds, load):
+    asked = {"id": "u", "type": "user", "timestamp": TIME(1), "content": "Hi"}
+    notice = {"id": "n", "type": "info", "timestamp": TIME(39), "content": "It was cut short."}
+    traffic = load(lines(logs.GEMINI[0], asked, notice, answer))
+    assert [call.duration for call in traffic] == [seconds]
+    assert labkit.tool_runs(traffic)["seconds"].eq(0).all()
+
+
+@pytest.mark.parametrize(("ends", "is_noted"), [((5, 5), False), ((5, 30), True)])
+def test_tools_of_one_message_that_end_apart_show_calls_that_are_not_logged(ends, is_noted, load):
+    traffic = load(lines(logs.GEMINI[0], with_tools(1, *ends)))
+    assert ("was only a tool call" in labkit.bill_certainty(traffic)) == is_noted
+
+
 @pytest.mark.parametrize(
     "save",
     [

@@ -130,6 +130,9 @@ def test_one_file_is_one_row_however_its_path_is_spelt(load):
         ('429 {"type":"error","error":{"type":"rate_limit_error","message":"Slow"}}', "rate_limit"),
         ("Mistral API error (429): Too many requests", "rate_limit"),
         ("terminated after 429 bytes", "server"),
+        ('{"error":{"code":429,"message":"Slow down"}}', "rate_limit"),
+        ("Connection error.", "network"),
+        ("Request timed out.", "network"),
     ],
 )
 def test_an_error_is_classed_by_the_status_that_it_opens_with(text, kind, load):
@@ -152,3 +155,11 @@ def test_a_call_after_a_failure_is_its_retry_unless_a_person_asked(typed, pause,
 def test_the_tools_of_an_aborted_reply_were_interrupted(load):
     log = pi(pi_user("Go"), pi_reply(100, reads="a.py", stop="aborted"), pi_user("Stop"))
     assert list(labkit.tool_runs(load(lines(*log)))["outcome"]) == ["interrupted"]
+
+
+def test_the_attempts_of_a_subagent_keep_its_name(load):
+    usage = {"input": 100, "output": 10}
+    tries = [{"model": "claude-sonnet-5", "usage": usage}]
+    details = {"results": [{"agent": "planner", "usage": usage, "modelAttempts": tries}]}
+    ran = entry(2, role="toolResult", toolCallId="t", toolName="subagent", details=details)
+    assert list(load(lines(HEADER, ran)).turns()["agent_type"]) == ["planner"]

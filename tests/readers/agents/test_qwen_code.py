@@ -60,3 +60,20 @@ def test_a_timeout_fails_and_a_cancellation_needs_no_id(load):
         line(3, "system", systemPayload={"uiEvent": event}),
     ]
     assert list(labkit.tool_runs(load(lines(*log)))["outcome"]) == ["failed", "interrupted"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "errors"),
+    [
+        ("RateLimitError", "429 Slow down", ["rate_limit"]),
+        ("Error", "read ECONNRESET", ["network"]),
+        ("APIUserAbortError", "Request was aborted.", []),
+    ],
+)
+def test_a_failed_call_is_counted_in_its_task(kind, message, errors, load):
+    event = {"event.name": "qwen-code.api_error", "duration_ms": 900}
+    event |= {"error_type": kind, "error_message": message}
+    asked = line(1, "user", message={"parts": [{"text": "Hi"}]})
+    traffic = load(lines(asked, line(2, "system", systemPayload={"uiEvent": event}), answer(3, 9)))
+    assert list(traffic.turns()["error"].dropna()) == errors
+    assert list(labkit.tasks(traffic)["calls"]) == [1 + len(errors)]
