@@ -24,7 +24,8 @@ _ASKS = re.compile(
     r"(?i)(?:.*__)?(?:ask_?(?:user|(?:user|followup)?_?questions?)|question|plan_(?:enter|exit)"
     r"|(?:enter|exit)_?plan_?mode|request_(?:user_input|permissions))"
 )
-_FILE_TOOLS = re.compile("Read|Write|(?:Multi|Notebook)?Edit|apply_patch")
+_FILE_TOOLS = re.compile("Read|Write|(?:Multi|Notebook)?Edit|apply_patch|write_file|replace")
+_ESCALATED = re.compile(r'require_escalated|with_escalated_permissions"?: *true')
 _FOLDER = re.compile(r'workdir"?: *("(?:[^"\\]++|\\.)*+")')
 _TIMEOUT = re.compile(r'\b(?:timeout|timeout_ms|yield_time_ms)"?: *"?(\d{1,12})')
 # The arguments that say what a tool call is about, most telling first.
@@ -128,7 +129,7 @@ def _limit(tool: str, arguments: str) -> float | None:
         return 0
     if _FILE_TOOLS.fullmatch(tool):
         return 30
-    if tool != "Bash" and not (runs_commands(tool) and "require_escalated" in arguments):
+    if tool != "Bash" and not (runs_commands(tool) and _ESCALATED.search(arguments)):
         return None
     stated = [int(milliseconds) / 1000 for milliseconds in _TIMEOUT.findall(arguments)]
     return 10 + max([120 if tool == "Bash" else 30, *stated])  # stopping a command takes a moment

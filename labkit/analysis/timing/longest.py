@@ -19,6 +19,7 @@ from labkit.traffic.derived import remembered
 _SUBAGENT = re.compile(r"(?i)(?:.*__)?(?:task|(?:sub|wait_|invoke_|delegate_to_)?agents?)")
 # What a subagent was asked: all of a plain detail, or one field of arguments that may be cut short.
 _BRIEF = re.compile(r'(?:^(?!\{)|"(?:task|description|prompt)": ?")((?:\\.|[^"])+)')
+_USUALLY_ASK = ("run_shell_command", "edit")  # for approval, in Gemini CLI and Qwen Code
 _KEPT = 10  # turns that are worked out at least, so that the pages of a report share them
 _SLOWEST = 20  # tokens a second; reasoning explains a wait that it could fill at this pace
 _PARTS = ["retry_seconds", "model_seconds", "tool_seconds"]
@@ -137,7 +138,7 @@ def _tool_reason(turn: Any) -> tuple[str, str]:
         "the tool" if turn.added > 0.9 * turn.tool_seconds else "several tools, the longest being"
     )
     why = f"It spent {took} running {what} {tool}{_ENDINGS.get(turn.outcome, '')}."
-    if turn.asks_approval:
+    if turn.asks_approval or turn.name in _USUALLY_ASK:
         why += " That includes any wait for approval, which the log does not time."
     return "tool", why
 

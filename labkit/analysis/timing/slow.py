@@ -114,6 +114,7 @@ def _slow_among(turns: pd.DataFrame, factor: float, min_excess: float) -> pd.Dat
     excess = pd.DataFrame(overruns).max(axis=1)
     slow = turns.assign(excess=excess, expected=expected)[excess >= min_excess]
     slow = slow.assign(usual_thought=usual["thought"], usual_uncached=usual["uncached"])
+    slow["usual_miss"] = _usual_miss(peers) if len(slow) else None
     accounts = _seconds_explained(slow, usual, pace).ge(slow["excess"] / 2, axis=0)
     causes = accounts.assign(unexplained=True).idxmax(axis=1)
     late = slow["ttft"] - usual["ttft"] >= slow["excess"] / 2
@@ -125,6 +126,12 @@ def _slow_among(turns: pd.DataFrame, factor: float, min_excess: float) -> pd.Dat
     excess = pd.concat([slow["excess"], room, silent], axis=1).min(axis=1)
     slow = slow.assign(cause=causes, span=span, excess=excess)
     return slow.assign(why=[_why(row) for row in slow.to_dict("records")])[_COLUMNS]
+
+
+def _usual_miss(peers: pd.DataFrame) -> pd.Series:
+    """For each call, the usual wait of those with as much uncached or more, if there are enough."""
+    ranked = peers.sort_values("uncached", ascending=False)
+    return ranked["ttft"].fillna(ranked["duration"]).expanding(2 * MIN_PEERS).median()
 
 
 def _wait_and_pace(peers: pd.DataFrame) -> tuple[float, float]:
@@ -161,6 +168,7 @@ def _seconds_explained(slow: pd.DataFrame, usual: pd.Series, pace: float) -> pd.
     # If all of the usual wait went on reading the prompt, more of it would take this long.
     reading = slow["expected"].mask(slow["ttft"].notna(), usual["ttft"])
     reading *= slow["uncached"] / max(usual["uncached"], 1)
+    reading = reading.clip(upper=SLACK * slow["usual_miss"].astype(float))
     waited = (slow["ttft"] - usual["ttft"]).fillna(slow["excess"])
     missed = slow["uncached"] >= UNCACHED_SHARE * slow["prompt"]
     missed &= slow["uncached"] >= 2 * usual["uncached"] + 100

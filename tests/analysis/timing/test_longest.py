@@ -60,6 +60,8 @@ def test_the_sentence_names_the_tool_agent_project_date_and_call(tmp_path):
         (("Edit", {"file_path": "a.py"}, 900), 7),
         (("Bash", {"command": "ls"}, 400), 7),  # it would have been stopped after two minutes
         (("exec_command", {"sandbox_permissions": "require_escalated"}, 400), 7),
+        (("shell", {"with_escalated_permissions": True}, 400), 7),
+        (("write_file", {"file_path": "a.py"}, 900), 7),
         (("Bash", {"command": "make", "timeout": 600_000}, 400), 402),
         (("Task", {"subagent_type": "Explore"}, 900), 902),
     ],

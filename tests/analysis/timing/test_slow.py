@@ -90,6 +90,12 @@ def test_the_evidence_gives_the_figures(stream, ordinary):
     )
 
 
+def test_a_cache_miss_is_not_the_cause_where_larger_ones_were_quick():
+    misses = [logged(1000 + n, 7, uncached=45_000) for n in range(10)]
+    calls = [*noisy_log(), *misses, logged(2000, 130, uncached=40_000)]
+    assert list(labkit.slow_turns(labkit.turns_of(calls))["cause"]) == ["unexplained"]
+
+
 def test_a_log_with_only_durations_still_gives_causes():
     planted = [
         logged(1000, 40, uncached=50_000),
