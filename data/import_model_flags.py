@@ -10,6 +10,8 @@ ROWS = {"gemini": "google"} | {
     name: name for name in ("openai", "anthropic", "mistral", "moonshot", "zai", "xai", "deepseek")
 }
 DATED = r"[-@](\d{8}|\d{4}-\d\d-\d\d|latest)"
+# Flags that the catalogue lacks, from replies that the vendor has given.
+SEEN = {"gpt-5.6-sol": {"supports_max_reasoning_effort": True}}
 HEAD = """\
 # The settings that models reject, from the flags of LiteLLM {version} (MIT, (c) Berri AI).
 # import_model_flags.py writes this file. Its lines apply after those of providers.toml.
@@ -54,7 +56,9 @@ def as_toml(catalogue, version):
         name, row = key.rpartition("/")[2], ROWS.get(entry.get("litellm_provider"))
         undated = re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d)$", "", key)
         if row and (key == undated or undated not in catalogue):
-            rows[row][dialect(name, entry, row)].append(name.replace(".", r"\."))
+            rows[row][dialect(name, SEEN.get(name, {}) | entry, row)].append(
+                name.replace(".", r"\.")
+            )
     lines = [HEAD.format(version=version).rstrip()]
     for row, groups in sorted(rows.items()):
         groups.pop("", None)
