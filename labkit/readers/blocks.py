@@ -86,7 +86,7 @@ def read_item(item: Item) -> list[Block]:
     for key, part in _entries(value, _PART_KEYS):
         if dig(part, "cachePoint") and blocks:
             blocks[-1] = structs.replace(blocks[-1], marker=_marker(part))
-        else:
+        elif not (key in _THOUGHT_KEYS and blocks and blocks[-1].text == part):  # under two keys
             blocks.append(_message_part(speaker, f"{path}.{key}", key, part, value))
     blocks = blocks or [_part(speaker, path, value)]
     if blocks[-1].marker is None and (marker := _marker(value, nested=False)) is not None:

@@ -89,7 +89,7 @@ def find_breaks(cached: CacheTraffic) -> pd.DataFrame:
         (changed, found["cause"]),
         (now["idle"] > then["lifetime"], "expired"),
         (found["layout"].notna(), found["layout"]),
-        (now["continues"], "unexplained"),
+        (now["continues"] & ~then["looped"], "unexplained"),  # a loop's counts show no prefix
     ]
     cause = found["cause"].case_when(causes)
     # An aside asks in a prompt of its own, so only a pause can cost it a hit that it was due.

@@ -12,6 +12,7 @@ from labkit.readers.blocks import as_injected
 from labkit.readers.pieces import Measurer, Piece, columns_of
 from labkit.readers.tools import is_opencode
 from labkit.records.block import Block
+from labkit.records.jsontext import dig
 from labkit.traffic import transcripts
 from labkit.traffic.threads.prompts import HashedBlock, Prompt, block_keys
 from labkit.traffic.threads.table import Threads, lineage
@@ -39,6 +40,8 @@ class Content:
     compacted: Flags  # a log shows that a summary took the place of its parent's history
     starts: Flags  # a log shows no call before it
     echoed: dict[int, list[int]]  # pieces of earlier rows that first join a prompt at this one
+    resumed: Flags  # the server adds its parent's reply, which the request leaves out
+    signed: Flags  # it sends back the reasoning of its parent's reply only as Gemini's signature
     edited: dict[int, list[int]]  # the whole prompt of a recorded row that does not only append
     kept: dict[int, tuple[int, ...]]  # keys that outlive a compaction
     dropped: dict[int, tuple[int, ...]]  # keys that leave at a row
@@ -85,6 +88,10 @@ def gather(traffic: object, threads: Threads, counted: Flags) -> Content:
         compacted=rows.isin(steps.index[steps["compacted"]]),
         starts=rows.isin(steps.index[steps["after"].isna()]),
         echoed=requests.echoed,
+        resumed=rows.isin(
+            [n for n, p in threads.prompts.items() if p.previous_reply or p.stored_as]
+        ),
+        signed=rows.isin(requests.signed),
         edited=requests.edited,
         kept={row: keys for row, keys in steps["kept"].items() if keys},
         dropped={row: keys for row, keys in steps["dropped"].items() if keys},
@@ -136,6 +143,7 @@ class _Requests:
         self.rows: list[int] = []
         self.produced: list[bool] = []
         self.echoed: dict[int, list[int]] = defaultdict(list)
+        self.signed: set[int] = set()
         self.edited: dict[int, list[int]] = {}
         self._measure = Measurer()
         self._held: dict[int, list[tuple[HashedBlock, int]]] = {}  # by row: blocks and their pieces
@@ -157,6 +165,8 @@ class _Requests:
             if same and not (prompt.compacted and block.block.kind == "summary"):
                 held.append((block, same.pop(0)))
                 continue
+            if dig(block.block.value, "thoughtSignature"):
+                self.signed.add(row)
             loosely = _identity(block, any_id=True)
             if block.is_reply and (known := self._echo(block.block, reply)) is not None:
                 self.echoed[row].append(known)

@@ -99,12 +99,18 @@ def _lines(content: Content) -> tuple[Ints, Ints]:
     """For each call: its unseen piece, the reply before it, then what else entered."""
     own = content.pieces[["row"]].reset_index(names="piece")
     unseen, produced = content.pieces["kind"] == "unseen", content.pieces["produced"]
-    followers = np.flatnonzero((content.parent >= 0) & ~content.recorded & ~content.compacted)
-    replies = pd.DataFrame({"row": followers, "parent": content.parent[followers]}).merge(
-        own[produced].rename(columns={"row": "parent"})
-    )
+
+    def of_parents(calls: Flags, pieces: pd.Series) -> pd.DataFrame:
+        rows = np.flatnonzero(calls & (content.parent >= 0))
+        parents = pd.DataFrame({"row": rows, "parent": content.parent[rows]})
+        return parents.merge(own[pieces].rename(columns={"row": "parent"}))
+
+    replies = of_parents(~content.recorded & ~content.compacted, produced)
+    thoughts = of_parents(content.signed, produced & (content.pieces["kind"] == "reasoning"))
     pairs = [(row, piece) for row, ids in content.echoed.items() for piece in ids]
     echoes = pd.DataFrame(pairs, columns=["row", "piece"], dtype=np.intp)
+    held = of_parents(content.resumed, produced)
+    echoes = pd.concat([held, thoughts, echoes]).drop_duplicates(["row", "piece"])
     shown = pd.concat([replies, echoes, own[~unseen & ~produced]])
     lines = pd.concat([own[unseen], shown[content.counted[shown["row"]]]])
     lines = lines.sort_values("row", kind="stable")

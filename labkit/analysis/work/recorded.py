@@ -65,7 +65,8 @@ class Recorded:
             if any(brief in text for text in said):
                 return caller
         agents = self._agents[self._sources[row]]
-        if agents and block_keys(prompt.system) not in agents and (parent < 0 or not prompt.tools):
+        goes_on = prompt.tools or (tail and tail[-1].kind == "tool_result")  # as after a handoff
+        if agents and block_keys(prompt.system) not in agents and (parent < 0 or not goes_on):
             return -1  # a title, a router or the like
         stopped |= any(block.text.startswith(INTERRUPTIONS) for block in tail)
         request = request_in(self._unsent(row, parent, tail))

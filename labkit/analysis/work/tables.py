@@ -164,8 +164,11 @@ def _waits(following: pd.Series, calls: pd.DataFrame) -> pd.Series:
 def _charges(runs: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     """What each run's result cost. The commands of one tool call share its result by size."""
     sums = results.groupby([results["asked_by"], bare_ids(results["tool_id"])])[["tokens", "usd"]]
-    tool_call = [runs["row"], bare_ids(runs["id"].fillna(runs["name"]))]
+    sums = sums.sum(min_count=1)
+    ids = bare_ids(runs["id"])
+    has_id = pd.MultiIndex.from_arrays([runs["row"], ids]).isin(sums.index)
+    tool_call = [runs["row"], ids.where(has_id, bare_ids(runs["name"]))]  # a result may have no id
     size = runs["size"] + 1
     share = size / size.groupby(tool_call).transform("sum")
-    charged = sums.sum(min_count=1).reindex(pd.MultiIndex.from_arrays(tool_call))
+    charged = sums.reindex(pd.MultiIndex.from_arrays(tool_call))
     return charged.set_axis(runs.index).mul(share, axis=0)

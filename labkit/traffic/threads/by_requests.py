@@ -54,7 +54,8 @@ class Linker:
 
     def add(self, row: int, prompt: Prompt, *, answered: bool) -> Link:
         link = Link(row, prompt)
-        if held := self._latest.get(("reply", str(prompt.settings.get("previous_response_id")))):
+        name = prompt.previous_reply or prompt.stored_as
+        if held := self._latest.get(("reply", name)) if name else None:
             link.earlier, link.continues = held, True
             link.prompt = prompt = replace(prompt, messages=held.prompt.messages + prompt.messages)
         system = hash(block_keys(prompt.system))
@@ -70,6 +71,7 @@ class Linker:
         if not link.aside:
             traits += [head, tools, (system, whole), ("end", whole), *prefixes]
             traits += [("last", prompt.messages[-1].key), ("reply", prompt.reply_id)]
+            traits.append(("reply", prompt.stored_as))
             traits += islice(_results(prompt), 1)
         if not prompt.has_history and (prompt.tools or prompt.system):
             traits.append(shape := (prompt.model, stable_system_hash(prompt), tools))
@@ -167,7 +169,10 @@ class Linker:
             if same_head and _quotes(messages, same_head.prompt.reply_excerpt):
                 guesses.append(same_head)
         elif extended and extended.prompt.model == prompt.model:
-            guesses.append(extended)
+            # Another system prompt over the very same text is another job.
+            is_longer = len(messages) > len(extended.prompt.messages)
+            if is_longer or stable_system_hash(prompt) == stable_system_hash(extended.prompt):
+                guesses.append(extended)
         if same_tools and same_tools.prompt.has_history and _holds_summary(messages):
             guesses.append(same_tools)
         guess = next((g for g in guesses if g and g.follower is None and not g.aside), None)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from msgspec import json, structs
 
 from labkit.readers import blocks
+from labkit.readers.fields import text_at
 from labkit.readers.tokens import PER_ATTACHMENT, estimate_tokens
 from labkit.records import Call
 from labkit.records.block import MESSAGE_KEYS, SYSTEM_KEYS, TOOL_KEYS, Block, unwrapped
@@ -66,8 +67,17 @@ class Prompt:
     @property
     def has_history(self) -> bool:
         """Whether earlier replies are part of it."""
-        held_by_server = bool(self.settings.get("previous_response_id"))
-        return held_by_server or any(block.is_reply for block in self.messages)
+        return bool(self.previous_reply) or any(block.is_reply for block in self.messages)
+
+    @property
+    def previous_reply(self) -> str | None:
+        """The id of the reply that it goes on from, whose history the server holds."""
+        return text_at(self.settings, "previous_response_id", "previous_interaction_id")
+
+    @property
+    def stored_as(self) -> str | None:
+        """The id of the conversation in which the server keeps its history."""
+        return text_at(self.settings, "conversation.id", "conversation")
 
 
 class PromptReader:
