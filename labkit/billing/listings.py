@@ -90,14 +90,17 @@ class Listing:
             held = [(n, step) for n, step in held if not step.hours]
         rates: Rates = {}
         short: Rates = {}  # the standard rates of a short prompt
+        rise: Rates = {}  # the factors by which those of this prompt are higher
         rules: list[str] = []
         priced_conditions: set[str] = set()
         for n, step in held:
             if n >= upto:
                 break
-            if not isinstance(step, Rule):
-                rates = _with_tier_rates(rates, step, short) if step.tier else dict(step.rates)
-                short = short if step.tier or step.above else rates
+            if not isinstance(step, Rule) and step.tier:
+                rates = _with_tier_rates(rates, step, rise)
+            elif not isinstance(step, Rule):
+                rates, short = dict(step.rates), short if step.above else step.rates
+                rise = {name: rates[name] / short[name] for name in rates if short.get(name)}
             elif step.default and priced_conditions & _conditions_of(step):
                 continue
             else:
@@ -196,16 +199,14 @@ def _conditions_of(step: Price) -> set[str]:
     return {name for name in ("tier", "above", "region") if getattr(step, name, None)}
 
 
-def _with_tier_rates(rates: Rates, step: Price, short: Rates) -> Rates:
+def _with_tier_rates(rates: Rates, step: Price, rise: Rates) -> Rates:
     """A tier's rates over the standard ones. Longer cache lifetimes follow its write rate.
 
-    If it lists none for a long prompt, its rates rise as the standard ones do from `short`.
+    If it lists none for a long prompt, its rates `rise` as the standard ones do.
     """
     tier = step.rates
     if not step.above:
-        tier = tier | {
-            k: v * (rates.get(k, short[k]) / short[k]) for k, v in tier.items() if short.get(k)
-        }
+        tier = {name: rate * rise.get(name, 1) for name, rate in tier.items()}
     ratio = tier.get("cache_write", 0) / (rates.get("cache_write") or 1)
     longer = {k: v * ratio for k, v in rates.items() if ratio and k.startswith("cache_write_")}
     return rates | longer | tier

@@ -43,8 +43,12 @@ def show(model: str, provider: str | None, snapshot: tuple[str, ...]) -> None:
         if (hour := price.rates.get("cache_write_1h")) != price.rates.get("cache_write"):
             rates["cache_write_1h"] = f"{hour:g}"
         listed = listing_for(prices, (provider or "").lower(), model.lower())
-        if (provider or model == price.priced_as) and not (price.loose or listed.at_maker):
-            entry = price.priced_as.removeprefix(f"{price.provider}/")  # its calls have many names
+        seller, _, entry = price.priced_as.partition("/")  # an entry's calls have many names
+        is_borrowed = listed.at_maker or any(
+            rule.like for rule in listed.corrections + listed.overlay
+        )
+        is_own_entry = seller == price.provider and not (price.loose or is_borrowed)
+        if is_own_entry and (provider or model == price.priced_as):
             names = {"provider": price.provider, "model": entry}
         day = seconds(prices.date)
         long = Situation(day, day, size=listed.long_above + 1)

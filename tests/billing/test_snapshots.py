@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from transport.canned import upstream
 
 import labkit
+from labkit.billing.listings import Listing, Situation, seconds
+from labkit.billing.matching import Match
 from labkit.cli import main
 from labkit.records.resources import price_lists
 
@@ -41,6 +43,20 @@ def test_a_tier_with_no_rate_for_long_prompts_rises_as_the_standard_rate_does(tm
     calls = pd.DataFrame({"input_uncached": [100_000, 300_000], "output": 0, "tier": "batch"})
     billed = labkit.bill(calls.assign(model="gpt-new"), snapshot=tmp_path / "2027-01-05.jsonl")
     assert list(billed["usd"]) == pytest.approx([0.1, 0.6])
+
+
+def test_a_short_prompt_has_the_latest_rates_that_its_tier_lists():
+    snapshot = labkit.load_snapshot("2027-01-02")
+    day, checked = seconds(snapshot.date), 0
+    for entry in snapshot.index.entries:
+        for tier in {tier for price in entry.prices for tier in price.tier}:
+            listed = [p for p in entry.prices if tier in p.tier and p.holds(day, day, 0)]
+            listing = Listing(Match(entry.provider, entry.id), entry.prices, (), ())
+            quoted = listing.quote(Situation(day, day, 0, tier)).rates
+            if len(listed) > 1:
+                assert listed[-1].rates.items() <= quoted.items(), (entry.id, tier)
+                checked += 1
+    assert checked > 10
 
 
 def test_litellm_imports_from_a_url_and_is_then_immutable(tmp_path):

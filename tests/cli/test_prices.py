@@ -38,6 +38,8 @@ def test_the_rates_that_the_table_leaves_out_are_named():
     ("asked", "provider", "model"),
     [
         ("claude-opus-4-6 --provider bedrock", "bedrock", "us.anthropic.claude-opus-4-6-v1:0"),
+        ("gpt-5.4 --provider azure", "azure", "gpt-5.4"),  # which has OpenAI's entry
+        ("claude-mythos-5-1 --provider anthropic", "anthropic", "claude-mythos-5-1"),
         ("anthropic/claude-opus-4-6", "anthropic", "claude-opus-4-6"),
     ],
 )
