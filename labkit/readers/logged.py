@@ -14,7 +14,10 @@ from labkit.records.jsontext import Json, dumps, loads, objects, parse_arguments
 LONGEST_CALL = 3600  # seconds; a longer silence before an answer is a resumed session
 _TOOL_BLOCKS = ("tool_use", "toolCall", "tool")
 _STATUS_AND_BODY = re.compile(r"(?:[\w ]*[Ee]rror[\w ]*:? \(?)?([45]\d\d)\b[\s):-]*(.*)", re.DOTALL)
-_NO_ANSWER = re.compile(r"(?i)connection error|request timed out|fetch failed|.{0,80}\bE(?-i:CONN)")
+_NO_ANSWER = re.compile(
+    r"(?i)connection error|request ?timed? ?out|fetch failed|terminated($| \(cause)"
+    r"|.{0,80}\bE(?-i:CONN)"
+)
 _REMOTE = re.compile(r"(?:(?:https?|ssh|git)://[^/]*/|[\w.@-]{2,}:(?!//))(?P<path>[^?#]*)")
 HOME = re.compile(r"^(\w:)?/((var/|mnt/\w/)?(home|Users)/[^/]+|root)(?=/)")
 _WORKTREES = [  # each gives the checkout, or only its name where the tool keeps them elsewhere

@@ -200,7 +200,8 @@ def _same_counts(one: Row, other: Row) -> bool:
     apart = min(apart, abs(_end(one) - _end(other)))  # some sources date a call by its end
     if one["prompt"]:
         return apart <= SAME_COUNTS_WITHIN
-    same_error = one["error"] and one["error"] == other["error"]
+    errors = {one["error"], other["error"]}  # a log may lack the code that tells these two apart
+    same_error = errors == {"rate_limit", "quota"} or (one["error"] and len(errors) == 1)
     return apart <= (1e6 if same_error else 1000)
 
 

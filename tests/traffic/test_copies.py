@@ -131,11 +131,14 @@ def test_a_span_with_its_finish_reason_is_kept_before_an_event(tmp_path):
     assert both["finish"].tolist() == ["tool_calls"] * 2
 
 
-def test_a_failure_that_two_sources_time_a_little_apart_counts_once(tmp_path):
+@pytest.mark.parametrize(
+    ("body", "error"), [(b"{}", "rate_limit"), (b'{"code": "insufficient_quota"}', "quota")]
+)
+def test_a_failure_that_two_sources_time_a_little_apart_counts_once(body, error, tmp_path):
     started = datetime.fromisoformat("2026-12-20T10:00:00Z")
     url = "https://api.anthropic.com/v1/messages"
-    call = Call(url=url, request=b'{"model": "m"}', status=429, body=b"{}", started=started)
+    call = Call(url=url, request=b'{"model": "m"}', status=429, body=body, started=started)
     labkit.Recorder(tmp_path / "recording.jsonl").write(call)
     facts = {"event.name": "api_error", "event.timestamp": "2026-12-20T10:00:00.020Z"}
     save(tmp_path / "events.jsonl", [events(**facts, model="m", status_code=429)])
-    assert labkit.load(tmp_path).turns()["error"].tolist() == ["rate_limit"]
+    assert labkit.load(tmp_path).turns()["error"].tolist() == [error]

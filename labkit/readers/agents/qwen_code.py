@@ -60,6 +60,7 @@ class _Event(Struct, gc=False):
     ttft_ms: Any = None
     duration_ms: Any = None
     error_message: Any = None
+    error: Any = None  # the same, in older versions
     error_type: Any = None
     input_token_count: Count = None
     output_token_count: Count = None
@@ -161,7 +162,8 @@ class _Session(Struct):
         stated = {name: count for name, count in counts.items() if count is not None}
         call = self._call(line, event.model, read_usage("gemini", stated), agent)
         if event.is_failure:
-            call.reply = logged_reply(call.model, None, error=event.error_message or "unknown")
+            error = event.error_message or event.error or "unknown"
+            call.reply = logged_reply(call.model, None, error=error)
         call.reply.id = string(event.response_id) or None
         call.agent_type = agent and (string(event.subagent_name) or SUBAGENT)
         call.first_token = amount(event.ttft_ms, 1000)

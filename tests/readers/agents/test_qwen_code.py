@@ -67,12 +67,15 @@ def test_a_timeout_fails_and_a_cancellation_needs_no_id(load):
     [
         ("RateLimitError", "429 Slow down", ["rate_limit"]),
         ("Error", "read ECONNRESET", ["network"]),
+        ("Error", "RequestTimeOut", ["network"]),
+        ("Error", "terminated (cause: other side closed)", ["network"]),
         ("APIUserAbortError", "Request was aborted.", []),
     ],
 )
-def test_a_failed_call_is_counted_in_its_task(kind, message, errors, load):
+@pytest.mark.parametrize("key", ["error_message", "error"])
+def test_a_failed_call_is_counted_in_its_task(key, kind, message, errors, load):
     event = {"event.name": "qwen-code.api_error", "duration_ms": 900}
-    event |= {"error_type": kind, "error_message": message}
+    event |= {"error_type": kind, key: message}
     asked = line(1, "user", message={"parts": [{"text": "Hi"}]})
     traffic = load(lines(asked, line(2, "system", systemPayload={"uiEvent": event}), answer(3, 9)))
     assert list(traffic.turns()["error"].dropna()) == errors
