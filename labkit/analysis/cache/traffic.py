@@ -155,7 +155,8 @@ def _prepared(traffic: Calls) -> CacheTraffic:
         measured=turns["cache_read"].notna() | (caches & turns["input"].notna()),
         reports_writes=turns["cache_write"].notna(),
         caches=caches,
-        looped=turns["passes"].notna() | (turns["web_searches"].astype(float) > 0),
+        looped=(turns["passes"].astype("str").str.count('"usage"') > 1)  # one pass is a plain call
+        | (turns["web_searches"].astype(float) > 0),
         input=size,
         turn=table["turn"].fillna(1).astype(int),
         at=(turns["time"] - turns["time"].min()).dt.total_seconds(),

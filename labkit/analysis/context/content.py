@@ -160,13 +160,15 @@ class _Requests:
             earlier[_identity(block, any_id=aside)].append(piece)
         reply, shown = list(self._replies.get(parent, ())), self._shown_aside[parent]
         shown_before = dict(shown)
+        added = [each.block for each in blocks[len(held) :]]
+        # An attachment's size is unknown, so it would hide whether the reasoning counts.
+        if any(dig(b.value, "thoughtSignature") for b in added) and not any(b.media for b in added):
+            self.signed.add(row)
         for block in blocks[len(held) :]:
             same = earlier.get(_identity(block, any_id=aside))
             if same and not (prompt.compacted and block.block.kind == "summary"):
                 held.append((block, same.pop(0)))
                 continue
-            if dig(block.block.value, "thoughtSignature"):
-                self.signed.add(row)
             loosely = _identity(block, any_id=True)
             if block.is_reply and (known := self._echo(block.block, reply)) is not None:
                 self.echoed[row].append(known)

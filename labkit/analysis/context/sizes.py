@@ -34,7 +34,7 @@ class Entries:
 
 def entries_of(content: Content, growth: Floats, models: Ints) -> Entries:
     """`growth` is over the parent's prompt."""
-    row, piece = _lines(content)
+    row, piece = _lines(content, growth)
     calls, pieces = len(growth), content.pieces
 
     def of_kind(kind: str) -> Flags:
@@ -95,7 +95,7 @@ def share_out(totals: Floats, groups: Ints, sizes: Floats) -> Floats:
     return tokens
 
 
-def _lines(content: Content) -> tuple[Ints, Ints]:
+def _lines(content: Content, growth: Floats) -> tuple[Ints, Ints]:
     """For each call: its unseen piece, the reply before it, then what else entered."""
     own = content.pieces[["row"]].reset_index(names="piece")
     unseen, produced = content.pieces["kind"] == "unseen", content.pieces["produced"]
@@ -106,7 +106,12 @@ def _lines(content: Content) -> tuple[Ints, Ints]:
         return parents.merge(own[pieces].rename(columns={"row": "parent"}))
 
     replies = of_parents(~content.recorded & ~content.compacted, produced)
-    thoughts = of_parents(content.signed, produced & (content.pieces["kind"] == "reasoning"))
+    # Some models count the reasoning behind a signature, and their prompts grow by all of a reply.
+    output = sum_by(own["row"], content.pieces["tokens"].fillna(0), len(growth))
+    has_room = growth >= output[content.parent]
+    thoughts = of_parents(
+        content.signed & has_room, produced & (content.pieces["kind"] == "reasoning")
+    )
     pairs = [(row, piece) for row, ids in content.echoed.items() for piece in ids]
     echoes = pd.DataFrame(pairs, columns=["row", "piece"], dtype=np.intp)
     held = of_parents(content.resumed, produced)

@@ -45,7 +45,9 @@ def _with_prompts(threads: Threads) -> pd.DataFrame:
     turns = threads.turns.assign(prompt=prompts, estimate=prompts.map(_estimate).astype(float))
     # A request may be the recorded one, while the history that the server holds for it has changed.
     continues = [
-        row for row, p in threads.prompts.items() if p.settings.get("previous_response_id")
+        row
+        for row, prompt in threads.prompts.items()
+        if prompt.previous_reply or (prompt.stored_as and threads.table.at[row, "turn"] > 1)
     ]
     borrowed = has_caveat(turns, "replayed") & turns.index.isin(continues)
     borrowed |= has_caveat(turns, "replayed_for_another")

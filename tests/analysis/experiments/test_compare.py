@@ -250,6 +250,12 @@ def test_added_text_is_paid_for_in_every_call_that_continues_its_stored_history(
     assert times == pytest.approx(2840 / 2040, rel=0.01)
 
 
+def test_added_text_is_paid_for_in_every_later_call_of_a_stored_conversation():
+    good = {"input": "word " * 100, "conversation": "conv_1"}
+    times = against_a_replay([good] * 4, good | {"input": "word " * 200})
+    assert times == pytest.approx(2840 / 2040, rel=0.01)
+
+
 def test_a_schema_for_the_reply_is_part_of_the_prompt():
     good = {"input": "word " * 100}
     changed = good | {"text": {"format": {"description": "word " * 100}}}

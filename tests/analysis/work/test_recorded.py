@@ -5,7 +5,7 @@ from analysis.cache.loops import body, call, numbered
 from conversations import rows
 
 import labkit
-from labkit.records import Reasoning, Text, ToolCall
+from labkit.records import Pass, Reasoning, Text, ToolCall, Usage
 
 USE = ToolCall("read", "{}", {}, "c")
 RESULT = {"role": "tool", "tool_call_id": "c", "content": "Nine shelves."}
@@ -42,14 +42,16 @@ def test_a_history_that_the_server_holds_is_one_task_and_carries_its_replies(fir
     assert carried(calls) == [("assistant", 5, 1)]
 
 
-def test_reasoning_that_returns_as_geminis_signature_is_not_charged_to_a_result():
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_reasoning_that_returns_as_geminis_signature_is_not_charged_to_a_result(is_counted):
     later = body(["Count"], "gemini")
     use = {"functionCall": {"name": "read", "args": {}}, "thoughtSignature": "c2VhbGVk"}
     result = {"functionResponse": {"name": "read", "response": {"output": "Nine shelves."}}}
     later["contents"] += [{"role": "model", "parts": [use]}, {"role": "user", "parts": [result]}]
     first = call(body(["Count"], "gemini"), 2500, 0, "gemini")
-    calls = [answered(first, USE, output=210, reasoning=200), call(later, 2725, 0, "gemini", at=5)]
-    assert carried(calls) == [("reasoning", 200, 1), ("assistant", 10, 1)]
+    second = call(later, 2525 + 200 * is_counted, 0, "gemini", at=5)
+    calls = [answered(first, USE, output=210, reasoning=200), second]
+    assert carried(calls) == [("reasoning", 200, is_counted), ("assistant", 10, 1)]
     assert rows(labkit.tool_runs(calls), "id tokens") == [("c", pytest.approx(15))]
 
 
@@ -79,9 +81,16 @@ def test_reasoning_that_a_client_sends_under_two_keys_is_one_message():
     assert len(labkit.messages(calls, contains="Let me count")) == 1
 
 
-@pytest.mark.parametrize(("searches", "causes"), [(None, ["unexplained"]), (1, [])])
-def test_what_a_web_search_read_is_no_prefix_that_the_next_call_missed(searches, causes):
+@pytest.mark.parametrize(
+    ("counts", "causes"),
+    [
+        ({}, ["unexplained"]),
+        ({"passes": (Pass("message", None, Usage()),)}, ["unexplained"]),
+        ({"web_searches": 1}, []),
+    ],
+)
+def test_what_a_web_search_read_is_no_prefix_that_the_next_call_missed(counts, causes):
     first = call(body(["Count"], "chat"), 17_000, 0, "chat")
-    first = answered(first, Text("Nine."), web_searches=searches)
+    first = answered(first, Text("Nine."), **counts)
     calls = [first, call(body(["Count", "Nine.", "Thanks"], "chat"), 17_100, 0, "chat", at=5)]
     assert list(labkit.cache_breaks(numbered(calls))["cause"]) == causes

@@ -4,6 +4,7 @@ import pytest
 from readers.logs import TIME, lines
 
 import labkit
+from labkit.analysis.spend.notes import unseen_failures
 from labkit.readers.agents.lines import Line
 
 
@@ -80,3 +81,4 @@ def test_a_failed_call_is_counted_in_its_task(key, kind, message, errors, load):
     traffic = load(lines(asked, line(2, "system", systemPayload={"uiEvent": event}), answer(3, 9)))
     assert list(traffic.turns()["error"].dropna()) == errors
     assert list(labkit.tasks(traffic)["calls"]) == [1 + len(errors)]
+    assert not unseen_failures(traffic.turns())
