@@ -70,12 +70,15 @@ def with_unattributed_usage(rows: pa.Table, everything: pa.Table) -> pa.Table:
     calls = _counted(rows, everything, until)
     sums = calls.groupby(["session", "model"])[_SUMMED].sum()
     logged: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for (session, model), counts in zip(sums.index, sums.to_numpy(np.int64), strict=True):
+    for (session, model), counts in zip(sums.index, _counts(sums), strict=True):
         logged[session][model] = counts
     beside = _recorded_alone(rows, everything, until)
+    stated: dict[str, list[Any]] = defaultdict(list)
+    for total in totals.itertuples():  # a DataFrame for each session would be slow
+        stated[total.session].append(total)
     changes: dict[int, dict[str, object]] = {}
-    for session, stated in totals.groupby("session", dropna=False).indices.items():
-        changes |= _unattributed(totals.iloc[stated], logged[session], beside[session])
+    for session in sorted(stated):
+        changes |= _unattributed(stated[session], logged[session], beside[session])
     stays = ~is_total
     stays[list(changes)] = True
     rows = table.updated(rows, changes | _settled(rows, until))
@@ -152,31 +155,38 @@ def _recorded_alone(
     others = _frame(rows, is_other)
     ids = everything["call_id"].filter(table.is_among(everything["format"], *agents.READERS))
     in_a_log = pc.is_in(rows["call_id"].filter(is_other), ids, skip_nulls=True)
-    others["in_a_log"] = in_a_log.to_numpy()
+    alone = others[~in_a_log.to_numpy()]
+    by_source: dict[str, list[np.ndarray]] = defaultdict(list)
+    for source, counts in zip(alone["source"], _counts(alone), strict=True):
+        by_source[source].append(counts)
+    known = others["session"].isin(until.index) & (others["session"] != "")
+    pairs = others.loc[known, ["source", "session"]].drop_duplicates().sort_values("source")
     found: dict[str, list[np.ndarray]] = defaultdict(list)
-    for _, calls in others.groupby("source"):
-        known = calls["session"].isin(until.index) & (calls["session"] != "")
-        counts = list(calls.loc[~calls["in_a_log"], _SUMMED].to_numpy(np.int64, copy=True))
-        for session in calls.loc[known, "session"].unique():
-            found[session] += counts
+    for source, session in pairs.itertuples(index=False):
+        found[session] += by_source[source]
     return found
 
 
+def _counts(calls: pd.DataFrame) -> np.ndarray:
+    """A row of counts for each call, which `_unattributed` uses up."""
+    return np.array(calls[_SUMMED], np.int64)
+
+
 def _unattributed(
-    totals: pd.DataFrame, by_model: dict[str, np.ndarray], recorded: list[np.ndarray]
+    totals: list[Any], by_model: dict[str, np.ndarray], recorded: list[np.ndarray]
 ) -> dict[int, dict[str, object]]:
     """What is left of each of a session's totals once its calls are subtracted, by row position.
 
     If no total names a call's model, the call is subtracted from the first total with room.
     """
-    models = list(totals["model"])
+    models = {total.model for total in totals}
     zeros = np.zeros(len(_SUMMED), np.int64)
     spare = sum((n for model, n in by_model.items() if model not in models), zeros)
     found = {}
-    stated = totals[_SUMMED].to_numpy(np.int64)
-    for place, model, unread, whole in zip(totals.index, models, totals["unread"], stated):  # noqa: B905
+    for total in totals:
+        whole = np.array([getattr(total, name) for name in _SUMMED], np.int64)
         rest = whole.copy()
-        for counts in (by_model.get(model, zeros), spare):
+        for counts in (by_model.get(total.model, zeros), spare):
             taken = np.minimum(rest, counts)
             rest -= taken
             counts -= taken
@@ -184,10 +194,10 @@ def _unattributed(
             if (counts[:4] <= rest[:4]).all():
                 rest -= np.minimum(rest, counts)
                 counts[:] = 0
-        if rest[:4].any() or rest[-1] or isinstance(unread, str):
+        if rest[:4].any() or rest[-1] or isinstance(total.unread, str):
             row: dict[str, object] = dict(zip(_SUMMED, map(int, rest), strict=True))
             row |= {"kind": UNLOGGED, "label": None}
-            found[place] = row if (rest == whole).all() else row | {"usd_reported": None}
+            found[total.Index] = row if (rest == whole).all() else row | {"usd_reported": None}
     return found
 
 
