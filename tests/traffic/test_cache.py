@@ -453,3 +453,12 @@ def test_a_dangling_link_does_not_keep_the_table_out_of_the_cache(logs, opened, 
     assert not opened
     save(tmp_path / "later.jsonl", session(9, 2, body=400)[0])
     assert_as_fresh(logs)
+
+
+def test_a_recording_beside_the_logs_does_not_have_them_read_again(logs, opened):
+    recording = labkit.bundled("data", "recordings", "loop-frozen.jsonl")
+    first = labkit.thread_calls(labkit.load(logs, recording)).table
+    opened.clear()
+    again = labkit.thread_calls(labkit.load(logs, recording)).table
+    assert opened == {recording.name}
+    pd.testing.assert_frame_equal(again, first)

@@ -144,7 +144,7 @@ def _texts(
     traffic: Calls, work: Work, pieces: pd.DataFrame, contains: str, *, whole: bool = True
 ) -> pd.DataFrame:
     found = []
-    if (work.turns["has_request"] | work.turns["has_body"]).any():
+    if (work.turns["has_request"] | work.turns["has_body"]).iloc[pieces["row"]].any():
         prompts = thread_calls(traffic).prompts
         found = _recorded_texts(pieces[pieces["row"].isin(list(prompts))], prompts, contains)
     if isinstance(traffic, Traffic):

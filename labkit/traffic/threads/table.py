@@ -25,6 +25,7 @@ from labkit.records import Call
 from labkit.records.usage import INPUTS, hit_rate, whole_input
 from labkit.traffic import Traffic, calls_of, transcripts, turns_of
 from labkit.traffic.derived import remembered
+from labkit.traffic.loading import recorded_calls
 from labkit.traffic.table import models_of
 from labkit.traffic.threads.attempts import Retries
 from labkit.traffic.threads.by_counts import previous_by_counts
@@ -140,6 +141,8 @@ def _table_of_logs(traffic: Traffic) -> pd.DataFrame:
 
 def _reads_of(calls: Iterable[Call]) -> _Reads:
     reads: _Reads = {}
+    if isinstance(calls, Traffic):  # a log adds nothing here, and would be parsed again
+        calls = recorded_calls(calls)
     deque(_reading(calls, reads), maxlen=0)  # only to fill `reads`
     return reads
 
