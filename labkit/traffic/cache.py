@@ -12,7 +12,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -202,16 +202,22 @@ def tidy(current: list[Stamp], *, thorough: bool) -> None:
     """
     known, watched = {each.path: each for each in current}, set(current)
 
-    def removed(path: Path) -> bool:
+    @cache  # the entries that are made from one set of files share their header
+    def unchanged(header: bytes) -> list[Stamp] | None:
         with suppress(ValueError):
-            code, stamps = _decode_header(_header_of(path))
+            code, stamps = _decode_header(header)
             known.update((s.path, stamp(s.path)) for s in stamps if s.path not in known)
             if code == _CODE and all(known[each.path] == each for each in stamps):
-                if path.name.startswith("file-"):
-                    watched.update(stamps)
-                return False
-        path.unlink(missing_ok=True)
-        return True
+                return stamps
+        return None
+
+    def removed(path: Path) -> bool:
+        stamps = unchanged(_header_of(path))
+        if stamps is None:
+            path.unlink(missing_ok=True)
+        elif path.name.startswith("file-"):
+            watched.update(stamps)
+        return stamps is None
 
     for folder in _users_folder():
         with suppress(OSError):

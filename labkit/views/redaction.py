@@ -77,7 +77,8 @@ def hidden(text: object) -> str:
 
 def is_public(name: str, kind: str) -> bool:
     """Whether a bundled catalogue has this very name. A model may have a date after it."""
-    return bool({name.lower(), split_date(name.lower())[0]} & _public().get(kind, set()))
+    listed = _public().get(kind)
+    return bool(listed and {name.lower(), split_date(name.lower())[0]} & listed)
 
 
 @cache
@@ -255,9 +256,13 @@ def _reading(reading: dict[str, Any]) -> dict[str, Any]:
 
 def _mapped(values: Any, change: Callable[[Any], Any]) -> Any:
     """A column or an index with `change` applied to its text, and its type as it was."""
-    if values.dtype == "str":
-        return values.map({each: change(each) for each in values.dropna().unique()}).astype("str")
-    return values.map(change).astype(object) if values.dtype.kind == "O" else values
+    if values.dtype != "str":
+        return values.map(change).astype(object) if values.dtype.kind == "O" else values
+    codes, texts = values.array.factorize()
+    changed = pd.array(list(map(change, texts.tolist())), "str").take(codes, allow_fill=True)
+    if isinstance(values, pd.Index):
+        return pd.Index(changed, name=values.name)
+    return pd.Series(changed, values.index, name=values.name)
 
 
 class _Bytes(bytes):
