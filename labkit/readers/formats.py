@@ -108,7 +108,7 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
         file.known = opencode.KNOWN
         return "opencode", opencode.read(file)
     if cassettes.is_yaml(file.head):
-        return "cassette", cassettes.read(file)
+        return "cassette", read_once(file, cassettes.read)
     if body.is_stream(file.head):
         return "body", body.read(file)
     if file.head.lstrip()[:1] not in b"{[":  # a table, or JSON after a status line
@@ -120,7 +120,8 @@ def _choose(file: File, columns: dict[str, str] | None) -> tuple[str, Iterator[C
             return name, read_once(file, _recorded)
         if name:
             file.known = getattr(READERS[name], "KNOWN", None)
-            return name, READERS[name].read(file)
+            reader = READERS[name].read
+            return name, read_once(file, reader) if name in _CAPTURES else reader(file)
         if read_rows := exports.layout(record, columns):
             return "table", read_rows(file, map(Cells, file.records()))
     return "table", exports.read(file, columns)

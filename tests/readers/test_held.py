@@ -78,3 +78,13 @@ def test_no_analysis_changes_the_shared_messages(decoded):
     for each in (each for each in traffic if each.request):
         assert json.dumps(each.request_json) == json.dumps(json.loads(each.request))
     assert_frame_equal(labkit.load(traffic.files, warn=False).turns(), turns)
+
+
+def test_a_har_file_is_assembled_once_too(tmp_path, decoded):
+    request = {"method": "POST", "url": "https://api.openai.com/v1/chat/completions"}
+    response = {"status": 200, "content": {"text": chat_whole("Yes.").decode()}}
+    path = tmp_path / "run.har"
+    path.write_text(json.dumps({"log": {"entries": [{"request": request, "response": response}]}}))
+    [first], [again] = labkit.load(path), labkit.load(path)
+    assert first.reply.text == "Yes."
+    assert again.reply is first.reply
