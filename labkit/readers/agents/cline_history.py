@@ -53,9 +53,9 @@ _HEADING = (
     r"\[(?:\w+(?: .*)?"
     r"|(?:new_task|execute_command|ask_followup_question) (?s:.{0,20000}?))\] Result:"
 )
-_SECTION = re.compile(
-    rf"(?m)^(?={_HEADING}|<(?:task|feedback|user_message|environment_details)>$)"
-    r"|(?<=^</task>)|(?<=^</feedback>)|(?<=^</user_message>)"
+_END_OF_SECTION = re.compile(  # it starts with a plain character, which is far faster to find
+    rf"(?m)\n(?:(?={_HEADING}|<(?:task|feedback|user_message|environment_details)>$)"
+    r"|</(?:task|feedback|user_message)>)"
 )
 _RESULT = re.compile(rf"(?={_HEADING})\[(\w+)((?s:.*?))\] Result:\s*")
 _FAILED = re.compile(
@@ -140,7 +140,9 @@ class History(Struct):
     def _blocks(self, prompt: str) -> list[Block]:
         """A heading that follows a result and answers no run is part of that result."""
         blocks: list[Block] = []
-        for block in map(self._block, filter(None, map(str.strip, _SECTION.split(prompt)))):
+        ends = [0, *(found.end() for found in _END_OF_SECTION.finditer(prompt)), len(prompt)]
+        sections = (prompt[start:end].strip() for start, end in pairwise(ends))
+        for block in map(self._block, filter(None, sections)):
             if blocks and block.kind == blocks[-1].kind == "tool_result" and not block.call_id:
                 blocks[-1] = replace(blocks[-1], text=f"{blocks[-1].text}\n{block.text}")
             else:
