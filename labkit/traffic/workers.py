@@ -28,6 +28,7 @@ _Pipes = tuple[IO[bytes], IO[bytes]]  # to a worker, and from it
 
 _BYTES_A_WORKER = 16 * 2**20  # for less than this, starting a process costs more than it saves
 _BYTES_A_TASK = 8 * 2**20
+_BYTES_A_FILE = 2**16  # opening a file and telling its format take as long as reading this much
 _CLOSED = (OSError, EOFError, pickle.UnpicklingError)  # what a pipe to a dead process raises
 _START = "import sys; sys.path[:] = sys.argv[1:]; from labkit.traffic.workers import serve; serve()"
 
@@ -36,6 +37,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from labkit.traffic.workers im
 def mapping(function: Callable[[T], R], jobs: list[T], sizes: list[int]) -> Iterator[Iterator[R]]:
     """The results in the order of `jobs`, which are this many bytes each. Work starts at once."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    sizes = [size + _BYTES_A_FILE for size in sizes]
     count = min(cores, len(jobs), sum(sizes) // _BYTES_A_WORKER)
     if count < 2:
         yield map(function, jobs)
