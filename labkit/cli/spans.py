@@ -1,21 +1,21 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
 from labkit.analysis.timing.export import write_otlp
-from labkit.cli._shared import provider_option, sources_argument
+from labkit.cli._shared import open_traffic, sources_argument, traffic_options
 from labkit.cli._terminal import echo_problems
-from labkit.traffic import load
 
 
 @click.command()
 @sources_argument
 @click.option("--out", type=Path, required=True, help="The file to write; .gz compresses it.")
 @click.option("--force", is_flag=True, help="Replace a file that is not a span export.")
-@provider_option
-def command(sources: tuple[str, ...], out: Path, force: bool, provider: str | None) -> None:
+@traffic_options
+def command(sources: tuple[str, ...], out: Path, force: bool, **options: Any) -> None:
     """Export runs, turns, attempts and tools as OpenTelemetry spans in OTLP JSON."""
-    traffic = load(*sources, provider=provider, warn=False)
+    traffic = open_traffic(sources, options)
     if out.exists() and any(out.samefile(name) for name in sources if Path(name).exists()):
         raise click.UsageError(f"--out {out} is one of the sources")
     count = write_otlp(traffic, out, force=force)

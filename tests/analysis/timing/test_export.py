@@ -105,3 +105,12 @@ def test_the_command_exports_and_will_not_overwrite_its_source(stream, tmp_path)
     refused = CliRunner().invoke(main, ["spans", str(source), "--out", str(source)])
     assert "one of the sources" in refused.output
     assert source.read_bytes() == body
+
+
+def test_the_command_exports_some_days_of_a_table_of_ones_own(tmp_path):
+    source, out = tmp_path / "usage.csv", tmp_path / "spans.json"
+    source.write_text("At,Engine,In\n2026-12-01 09:00,gpt-4o,10\n2026-12-02 09:00,gpt-4o,20\n")
+    columns = ["--column", "time=At", "--column", "model=Engine", "--column", "input=In"]
+    options = [*columns, "--since", "2026-12-02", "--out", str(out)]
+    assert CliRunner().invoke(main, ["spans", str(source), *options]).exit_code == 0
+    assert labkit.load(out).turns()["input_uncached"].tolist() == [20]
