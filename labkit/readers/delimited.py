@@ -140,6 +140,8 @@ class Table:
                 bad(line, reason)
 
     def _is_header(self, cells: list[str]) -> bool:
+        if self.header[0].partition("_")[0] not in cells[0].lower():  # quicker than the full test
+            return False
         return all(column_name(a) == b for a, b in zip(cells, self.header, strict=False))
 
     def number(self, row: Row, column: str, *, whole: bool = False) -> Decimal | None:

@@ -25,7 +25,7 @@ from labkit.records.masking import mask_secrets
 from labkit.traffic.files import Job
 from labkit.traffic.rows import Columns, columns_of, row_of
 
-_masked = lru_cache(maxsize=256)(mask_secrets)
+_masked = lru_cache(maxsize=2**14)(mask_secrets)  # a gateway's log may name thousands of users
 
 
 class Scan(Struct):
