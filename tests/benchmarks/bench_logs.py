@@ -105,6 +105,7 @@ def measure(agent, logs, megabytes, home, ccusage):
     questions = {
         "context again": ["context", folder],
         "one task again": ["show", folder, "--task", "1"],
+        "one task, beside a recording": ["show", folder, TINY, "--task", "1"],
         "a search": ["show", folder, "--search", "error"],
         "report again": ["report", folder, "--out", home / "report"],
         "report on one log": ["report", min(logs, key=os.path.getsize), "--out", home / "small"],
