@@ -93,12 +93,19 @@ _NAMED = re.compile(
     | (?: (?<=:\ )|(?<=["'=]) ) basic(?:\x20|%20) (?=[a-z]{0,64}+[\d=]) ([+/a-z0-9]{12,}+)
     | curl \  (?: [^\n|;]{0,300}? \  )? (?:-u|--user) \  [\\"']{0,4}+ [^\s:"'\\]{1,128}+ :
       (?![${<]) ([^\s"'\\`]{3,256}+)
+    | mysql \w{0,8}+ (?> [^\n|;]{0,200}? \ -[uh] ) [^\n|;&]{1,200}? \ -p [\\"']{0,4}+
+      (?! [${<] | [\d:]++ (?![^\s"'\\]) ) ([^\s"'\\`]{3,256}+)  # no variable and no port
+    # Any cookie may be the one that signs a person in, so all are masked if one is long enough.
+    | (?: cookie [\\"']{0,4}+ : | (?<=--)cookie\x20 | (?<=\ )-b\x20 ) [\\"'$ ]{0,6}+
+      [-\w.]{1,80}+ = (?= (?: [-+/~%\w.=|,$] | :(?<!cookie:) | ;\ ?+ ){0,2000}?
+                          (?<![-+/%\w]) (?= [-+/%a-z_]{0,64}+ \d ) [-+/%\w]{20} )
+      ( (?: [-+/~%\w.=|,$] | :(?<!cookie:) | ;\ ?(?=[-\w.]{1,80}+=) )++ )
     """,
     re.VERBOSE,
 )
-# How each of those names starts. A search for one fixed word is so fast that these ten together
-# take a fifth as long as one search for `_NAMED`.
-_STARTS = b"key token secret password zation bearer sig= slack basic curl"
+# How each of those names starts. A search for one fixed word is so fast that all these together
+# take far less time than one search for `_NAMED`.
+_STARTS = b"key token secret password zation bearer sig= slack basic curl mysql cookie -b"
 _NAMES = list(map(re.compile, _STARTS.split()))
 # `${NAME}`, `{name}` and `%s` stand for a password, and are left. So are a port and an image's tag.
 _URL_PASSWORD = re.compile(

@@ -120,10 +120,30 @@ def test_a_key_is_masked_at_the_end_of_a_longer_name(start):
         ("curl -s --user 'ana:hunter2' x.test", "curl -s --user 'ana:*******' x.test"),
         ("curl -u ana:$PASSWORD x.test", "curl -u ana:$PASSWORD x.test"),
         ("docker run -u 1000:1000 app", "docker run -u 1000:1000 app"),
+        ("mysql -u root -phunter2 shop", "mysql -u root -p******* shop"),
+        ("mysqldump -h db -P3306 -p'hunter2' shop", "mysqldump -h db -P3306 -p'*******' shop"),
+        ("mysql -u root -p shop", "mysql -u root -p shop"),
+        ("find /var/lib/mysql -print", "find /var/lib/mysql -print"),
     ],
 )
-def test_a_password_that_is_given_to_curl(command, masked):
+def test_a_password_on_a_command_line(command, masked):
     assert mask_secrets(command) == masked == mask_secrets(masked)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GET / HTTP/1.1\r\nCookie: theme={}\r\nAccept: */*",
+        "curl 'https://x.test' \\\n  -H 'accept: */*' \\\n  -b 'theme={}' \\\n  --compressed",
+        '"headers": {{"cookie": "theme={}", "accept": "*/*"}}',
+    ],
+)
+@pytest.mark.parametrize("stored", [str, json.dumps])
+def test_cookies_are_masked_if_one_could_sign_a_person_in(text, stored):
+    cookies = "dark; sid=s%3AmadeUp0123456789abcdefgh.x1; lang=en"
+    assert mask_secrets(stored(text.format(cookies))) == stored(text.format("*" * len(cookies)))
+    harmless = stored(text.format("dark; sid=${theSessionOfTheSignedInUser}"))
+    assert mask_secrets(harmless) == harmless
 
 
 def test_a_value_in_quotes_may_hold_any_symbol():
