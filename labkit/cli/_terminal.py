@@ -24,6 +24,8 @@ from labkit.reporting.spreadsheet import to_csv
 if TYPE_CHECKING:
     import pandas as pd
 
+    from labkit.traffic import Traffic
+
 Format = Callable[[Any], str]
 PRINTED = "labkit.printed"  # the key of a list in the context's `meta`
 WIDTH = 100  # of a pipe's lines, and of sentences in a wider terminal
@@ -186,6 +188,13 @@ def echo_table(table: pd.DataFrame, style: str) -> None:
 
 def json_rows(table: pd.DataFrame) -> str:
     return mask_secrets(table.to_json(orient="records", date_format="iso", double_precision=12))
+
+
+def echo_left_out(traffic: Traffic) -> None:
+    """Say what could not be read, and how many calls the dates left out for having no time."""
+    echo_problems(traffic.problems)
+    if undated := traffic.undated:
+        echo(f"Not included: {words.count(undated, 'call')} with no date.", err=True)
 
 
 def echo_problems(problems: pd.DataFrame | Sequence[tuple[str, int | None, str]]) -> None:

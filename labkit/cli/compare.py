@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from labkit.cli._shared import format_option, open_traffic, pricing_options, traffic_options
-from labkit.cli._terminal import echo_problems, echo_table, one_line
+from labkit.cli._terminal import echo_left_out, echo_table, one_line
 
 _METRICS = ("usd", "ttft", "duration", "failures")
 
@@ -54,7 +54,7 @@ def command(before: str, after: str, limits: dict[str, float], style: str, **opt
     from labkit.cli._comparison import echo_comparison
 
     for source, side in zip((before, after), sides, strict=True):
-        echo_problems(side.problems)
+        echo_left_out(side)
         if side.turns().empty:
             raise click.ClickException(one_line(f"{source} holds no call to compare"))
     old, new = sides_of(sides[0], sides[1], **options)

@@ -13,7 +13,7 @@ from labkit.cli._shared import (
     sources_argument,
     traffic_options,
 )
-from labkit.cli._terminal import echo_problems, echo_table
+from labkit.cli._terminal import echo_left_out, echo_table
 
 
 @click.command()
@@ -65,4 +65,4 @@ def command(
         print_matches(table, search, traffic.period.tz, top, style)
     else:
         print_conversation(table, task, traffic, options, style, full=full)
-    echo_problems(traffic.problems)
+    echo_left_out(traffic)

@@ -5,7 +5,7 @@ import click
 
 from labkit.analysis.timing.export import write_otlp
 from labkit.cli._shared import open_traffic, sources_argument, traffic_options
-from labkit.cli._terminal import echo_problems
+from labkit.cli._terminal import echo_left_out
 
 
 @click.command()
@@ -19,5 +19,5 @@ def command(sources: tuple[str, ...], out: Path, force: bool, **options: Any) ->
     if out.exists() and any(out.samefile(name) for name in sources if Path(name).exists()):
         raise click.UsageError(f"--out {out} is one of the sources")
     count = write_otlp(traffic, out, force=force)
-    echo_problems(traffic.problems)
+    echo_left_out(traffic)
     click.echo(f"Wrote {count:,} spans to {out}")
