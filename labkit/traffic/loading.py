@@ -32,7 +32,7 @@ from labkit.traffic.scan import (
     read_calls,
     scan,
 )
-from labkit.traffic.workers import mapping
+from labkit.traffic.workers import can_be_imported, mapping
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,8 +105,8 @@ def recorded_calls(traffic: Iterable[Call]) -> Iterator[Call]:
     """The calls that have their request or response. Logs that hold neither are not read again."""
     if isinstance(traffic, Traffic):
         turns = traffic.turns()
-        formats = turns.loc[turns["has_request"] | turns["has_body"], "format"].unique()
-        traffic = traffic._calls_in({job.path for job in traffic._files_of(set(formats))[0]})
+        sources = set(turns.loc[turns["has_request"] | turns["has_body"], "source"].unique())
+        traffic = traffic._calls_in({job.path for job in traffic._files_of(None, sources)[0]})
     return (call for call in calls_of(traffic) if call.request or call.body)
 
 
@@ -165,10 +165,12 @@ class Traffic:
         """Run `function(file, format)` on every file, on all cores. Yields (source, result).
 
         `formats` limits it to the files of those formats. Worker processes import the function by
-        its name and pickle its results, so it must be defined at the top level of a module.
+        its name and pickle its results. A function that they cannot import, such as a lambda or
+        one defined in a notebook, runs in this process instead.
         """
         jobs, stamps = self._files_of(formats)
-        with mapping(partial(_opened, function), jobs, [each.size for each in stamps]) as results:
+        work, sizes = partial(_opened, function), [each.size for each in stamps]
+        with mapping(work, jobs, sizes, alone=not can_be_imported(function)) as results:
             yield from zip((job.source for job in jobs), results, strict=True)
 
     def _files_of(

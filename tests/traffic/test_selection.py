@@ -1,15 +1,18 @@
 """Traffic cut by date, labelled by person, and mapped file by file."""
 
 import json
+import os
 from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
 from agent_logs import save, session
+from click.testing import CliRunner
 from transport.canned import chat_stream
 
 import labkit
 from labkit.analysis.spend.totals import keys_of
+from labkit.cli import main
 from labkit.traffic import workers
 from labkit.traffic.scan import Job, labelled
 
@@ -79,6 +82,42 @@ def test_a_function_is_mapped_over_the_files_of_one_format(tmp_path):
     assert traffic.formats == {log: "claude-code", tmp_path / "b.sse": "body"}
     found = traffic.map_files(count_lines, formats={"claude-code"})
     assert list(found) == [(str(log), ("claude-code", len(records)))]
+
+
+@pytest.mark.parametrize("name", ["<lambda>", "typed_in_a_notebook"])
+def test_a_function_that_no_worker_can_import_is_mapped_too(tmp_path, monkeypatch, name):
+    def function(file, format):
+        return os.getpid()
+
+    function.__module__, function.__qualname__ = "__main__", name
+    monkeypatch.setattr("__main__.typed_in_a_notebook", function, raising=False)
+    for letter in "ab":
+        (tmp_path / f"{letter}.sse").write_bytes(chat_stream(letter))
+    traffic = labkit.load(tmp_path)
+    traffic.turns()
+    monkeypatch.setattr(workers, "_BYTES_A_WORKER", 1)
+    assert [found for _, found in traffic.map_files(function)] == [os.getpid()] * 2
+
+
+@pytest.mark.parametrize("command", ["show", "spans", "compare"])
+def test_a_command_says_that_the_dates_left_out_calls_with_no_time(tmp_path, command):
+    source = tmp_path / "usage.csv"
+    source.write_text("time,model,input,output\n2026-12-01 09:00,gpt-4o,10,1\n,gpt-4o,20,2\n")
+    rest = {"show": [], "spans": ["--out", str(tmp_path / "out.json")], "compare": [str(source)]}
+    columns = [f"--column={name}={name}" for name in ("time", "model", "input", "output")]
+    arguments = [command, str(source), *rest[command], *columns, "--since", "2026-12"]
+    assert "Not included: 1 call with no date." in CliRunner().invoke(main, arguments).stderr
+
+
+def test_dates_keep_the_prompts_of_a_cassette_whose_first_call_has_no_time(tmp_path):
+    body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "Why?"}]})
+    request = {"method": "POST", "uri": "https://api.openai.com/v1/chat/completions", "body": body}
+    response = {"status": {"code": 200}, "body": {"string": chat_stream("So.").decode()}}
+    undated = {"request": request, "response": {**response, "status": {"code": 500}}}
+    dated = {"request": request, "response": response, "recorded_at": "2026-12-01T09:00:00Z"}
+    (path := tmp_path / "calls.json").write_text(json.dumps({"interactions": [undated, dated]}))
+    traffic = labkit.load(path).between(since="2026-12")
+    assert list(labkit.messages(traffic)["text"]) == ["Why?", "So."]
 
 
 def test_a_worker_hands_back_results_in_order_and_then_its_error():
