@@ -32,7 +32,7 @@ from labkit.traffic.scan import (
     read_calls,
     scan,
 )
-from labkit.traffic.workers import can_be_imported, mapping
+from labkit.traffic.workers import mapping
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,8 +169,7 @@ class Traffic:
         one defined in a notebook, runs in this process instead.
         """
         jobs, stamps = self._files_of(formats)
-        work, sizes = partial(_opened, function), [each.size for each in stamps]
-        with mapping(work, jobs, sizes, alone=not can_be_imported(function)) as results:
+        with mapping(partial(_opened, function), jobs, [each.size for each in stamps]) as results:
             yield from zip((job.source for job in jobs), results, strict=True)
 
     def _files_of(

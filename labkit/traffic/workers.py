@@ -34,17 +34,12 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from labkit.traffic.workers im
 
 
 @contextmanager
-def mapping(
-    function: Callable[[T], R], jobs: list[T], sizes: list[int], *, alone: bool = False
-) -> Iterator[Iterator[R]]:
-    """The results in the order of `jobs`, which are this many bytes each. Work starts at once.
-
-    With `alone`, no worker is started, however much there is to do.
-    """
+def mapping(function: Callable[[T], R], jobs: list[T], sizes: list[int]) -> Iterator[Iterator[R]]:
+    """The results in the order of `jobs`, which are this many bytes each. Work starts at once."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     sizes = [size + _BYTES_A_FILE for size in sizes]
     count = min(cores, len(jobs), sum(sizes) // _BYTES_A_WORKER)
-    if alone or count < 2:
+    if count < 2 or not _can_be_imported(function):
         yield map(function, jobs)
         return
     idle: SimpleQueue[_Pipes] = SimpleQueue()
@@ -67,7 +62,7 @@ def mapping(
         yield _results(threads.map(remote, ([job for job, _ in group] for _, group in groups)))
 
 
-def can_be_imported(function: Callable[..., object]) -> bool:
+def _can_be_imported(function: Callable[..., object]) -> bool:
     """Whether a worker could find it. One from a notebook or a script is known only here."""
     try:
         return b"__main__" not in pickle.dumps(function)
