@@ -192,9 +192,11 @@ def json_rows(table: pd.DataFrame) -> str:
 
 def echo_left_out(traffic: Traffic) -> None:
     """Say what could not be read, and how many calls the dates left out for having no time."""
+    from labkit.analysis.spend.notes import undated_left_out  # it imports pandas
+
     echo_problems(traffic.problems)
     if undated := traffic.undated:
-        echo(f"Not included: {words.count(undated, 'call')} with no date.", err=True)
+        echo(undated_left_out(undated), err=True)
 
 
 def echo_problems(problems: pd.DataFrame | Sequence[tuple[str, int | None, str]]) -> None:

@@ -198,8 +198,11 @@ def _unread(billed: pd.DataFrame, problems: pd.DataFrame | None, undated: int) -
         text = f"Not included: any usage behind {count(len(hiding), 'problem')} in reading"
         yield Note(f"{text} {listing(files)}.", "`labkit bill` lists each problem.", size)
     if undated:
-        text = f"Not included: {count(undated, 'call')} with no date."
-        yield Note(text, "To count them, leave the period open.", size)
+        yield Note(undated_left_out(undated), "To count them, leave the period open.", size)
+
+
+def undated_left_out(calls: int) -> str:
+    return f"Not included: {count(calls, 'call')} with no date."
 
 
 def _in_doubt(billed: pd.DataFrame, as_model: str | None) -> Iterator[Note]:
